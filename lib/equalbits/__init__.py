@@ -1,0 +1,1 @@
+"""Split learning at equal bits."""

@@ -1,0 +1,44 @@
+"""Files that are either whole or absent, their hashes, and the one error that users are meant to read."""
+
+import hashlib
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+
+class Refusal(Exception):
+    """Something the user can put right. The message names the cause and the cure, and needs no traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython's hook: a notebook shows the message alone.
+        return [str(self)]
+
+
+def write(path: Path, content: bytes | str) -> None:
+    """Write beside the target and rename, so that no reader ever sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*values: Any) -> str:
+    """SHA-256 of JSON-like values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
