@@ -1,0 +1,160 @@
+"""People's files and arrays as uint8 32×32 RGB images and class numbers, with notes on what was changed."""
+
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from equalbits.files import Refusal
+
+SIDE = 32
+MAX_IMAGES, MAX_PIXELS, MAX_NPZ_BYTES = 2_000_000, 150_000_000, 32 * 2**30
+RESIZED = "centre-cropped to a square and resized to 32×32 (bicubic, antialiased)"
+GREY, ON_WHITE, DEEP = "converted from grey to RGB", "composited on white", "reduced from 16 to 8 bits"
+
+
+def few(names: Sequence[str]) -> str:
+    """The first few names, then a count."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def as_images(array: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Any unambiguous array of images as uint8 (N, 32, 32, 3), and notes."""
+    array = np.asarray(array)
+    stack = array[..., None] if array.ndim == 3 else array
+    if stack.ndim == 4 and stack.shape[3] > 4:
+        stack = stack.transpose(0, 2, 3, 1)
+    if stack.ndim != 4 or stack.shape[3] not in (1, 3, 4) or min(stack.shape[1:3]) <= 4 or not len(stack):
+        raise Refusal(
+            f"Images of shape {array.shape} are ambiguous. Pass (N, height, width), (N, height, width, channels) or "
+            "(N, channels, height, width), with at least one image, 1, 3 or 4 channels and sides over 4 pixels."
+        )
+    count, height, width, channels = stack.shape
+    if count > MAX_IMAGES or height * width > MAX_PIXELS:
+        raise Refusal(f"Images of shape {array.shape} are over the limit of {MAX_IMAGES:,}, of {MAX_PIXELS:,} pixels.")
+    changes = []
+    if stack.dtype.kind == "u" and stack.itemsize == 2 and stack.max() > 255:
+        stack, changes = stack >> 8, [DEEP]
+    stack = _as_bytes(stack)
+    if channels == 1:
+        stack, changes = stack.repeat(3, axis=3), [*changes, GREY]
+    if stack.shape[1:] != (SIDE, SIDE, 3):
+        changes += _fit(Image.fromarray(stack[0]))[1]
+        stack = np.stack([_fit(Image.fromarray(image))[0] for image in stack])
+    return np.require(stack, requirements="CW"), [f"The {width}×{height} images were {change}." for change in changes]
+
+
+def as_labels(array: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
+    """One label per image as int64 class numbers from 0, and the name of each class."""
+    array = np.asarray(array)
+    if array.shape not in ((count,), (count, 1)):
+        raise Refusal(
+            f"Labels of shape {array.shape} do not fit {count:,} images. Pass one label per image; "
+            "for one-hot rows, pass labels.argmax(axis=1)."
+        )
+    array = array.reshape(count)
+    if array.dtype.kind == "O" and len({type(label) for label in array}) == 1:  # as a pandas column gives them
+        array = np.array(array.tolist())
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    if array.dtype.kind in "UT":
+        array = np.array([unicodedata.normalize("NFC", label) for label in array.tolist()])
+    elif array.dtype.kind == "f" and np.all((array == array.round()) & (np.abs(array) < np.float64(2**63))):
+        array = array.astype(np.int64)
+    elif array.dtype.kind not in "biu":
+        raise Refusal(f"These {array.dtype} labels do not name classes. Pass whole numbers or strings, none missing.")
+    values, labels = np.unique(array, return_inverse=True)
+    return labels.astype(np.int64), [str(value) for value in values]
+
+
+def read_npz(path: Path | str) -> dict[str, np.ndarray]:
+    """Every array of an .npz file. Pickles are never opened."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {MAX_NPZ_BYTES / 2**30:g} GiB")
+        with np.load(path, allow_pickle=False) as arrays:
+            return {key: np.asarray(arrays[key]) for key in arrays.files}
+    except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
+        raise Refusal(
+            f"Cannot read {path} ({error}). Pass an .npz written by numpy.savez, with arrays of numbers or strings "
+            "and no Python objects, which would be pickled."
+        ) from error
+
+
+def read_files(paths: Sequence[Path], names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Image files as uint8 (N, 32, 32, 3), and notes. A refusal calls a file by its entry in `names`."""
+    other_sizes = set()
+    for path, name in zip(paths, names, strict=True):  # headers first, so that most refusals come at once
+        with _opened(path, name) as image:
+            if image.format not in ("JPEG", "MPO"):
+                other_sizes |= {image.size, image.size[::-1]}
+
+    def decode(path: Path, name: str) -> tuple[np.ndarray, list[str]]:
+        with _opened(path, name) as image:
+            # Draft mode shifts pixels slightly, which would hide that a PNG of this size is a copy of this JPEG.
+            if image.size not in other_sizes:
+                image.draft(None, (4 * SIDE, 4 * SIDE))
+            changes = ["turned upright by their EXIF tag"] if image.getexif().get(0x0112, 1) in range(2, 9) else []
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+                image, changes = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)), [*changes, DEEP]
+            elif image.mode in ("I", "F"):  # Pillow's own conversion would clip these
+                image = Image.fromarray(_as_bytes(np.asarray(image)))
+            pixels, fitting = _fit(image)
+            return pixels, changes + fitting
+
+    with ThreadPoolExecutor() as pool:
+        pixels, changes = zip(*pool.map(decode, paths, names), strict=True)
+    counts = Counter(change for each in changes for change in each)
+    return np.stack(pixels), [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
+            yield image
+    except Exception as error:  # Pillow's decoders raise errors of many kinds
+        cause = "broken, or a format that Pillow lacks" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise Refusal(f"Cannot read the image {name} ({cause}). Remove it, or replace it by a PNG or JPEG.") from error
+
+
+def _fit(image: Image.Image) -> tuple[np.ndarray, list[str]]:
+    """An 8-bit image of any mode and size as uint8 (32, 32, 3), and what that took."""
+    changes = []
+    if image.has_transparency_data:
+        changes.append(ON_WHITE)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    elif image.mode != "RGB":
+        changes.append(GREY if image.mode in ("1", "L") else "converted to RGB from a palette or another colour space")
+    if image.size != (SIDE, SIDE):
+        changes.append(RESIZED)
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = image.crop((left, top, left + side, top + side)).convert("RGB")
+    return np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BICUBIC)), changes
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    """Pixel values as uint8, where their scale is beyond doubt."""
+    cure = "Pass whole numbers from 0 to 255 or floats from 0 to 1, with any standardisation undone."
+    if array.dtype.kind not in "biuf":
+        raise Refusal(f"Pixels of type {array.dtype} are not numbers. {cure}")
+    low, high, whole = float(array.min()), float(array.max()), array.dtype.kind in "iu"
+    if not np.isfinite([low, high]).all():
+        raise Refusal(f"Some pixels are NaN or infinite. {cure}")
+    if not whole and low > -1e-3 and high < 1 + 1e-3:  # the margin is for rounding errors
+        return np.rint(array * np.float32(255)).astype(np.uint8)
+    # Integers that stop at 1 are masks or truncated floats: as bytes they would be black.
+    if low >= 0 and high <= 255 and high != 1 and (whole or np.array_equal(array, array.round())):
+        return array.astype(np.uint8, copy=False)
+    raise Refusal(f"The scale of {array.dtype} pixels from {low:g} to {high:g} is ambiguous. {cure}")
