@@ -8,7 +8,6 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ LOADERS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "svhn": "SVHN", "fashio
 NAMED = tuple(LOADERS)
 ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
 MAX_CLASSES, MIN_PER_CLASS = 1000, 10
-TEST_FOLDERS = ("test", "val", "valid", "validation")
+TRAIN_FOLDERS, TEST_FOLDERS = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
@@ -80,8 +79,7 @@ def fingerprint(source: str) -> str:
         if not Path(source).is_dir():
             return sha256(Path(source))
         files, _ = _listing(Path(source))
-        with ThreadPoolExecutor() as pool:
-            return digest([name for name, *_ in files], list(pool.map(sha256, [path for _, path, *_ in files])))
+        return digest([(name, sha256(path)) for name, path, *_ in files])
     except OSError as error:
         raise Refusal(f"Cannot read {error.filename} ({error.strerror}). Make it readable or remove it.") from error
 
@@ -220,16 +218,18 @@ def _as_root(name: str, loader: Any, copy: Path, scratch: Path) -> Path:
 def _listing(root: Path) -> tuple[list[tuple[str, Path, str, bool]], list[str]]:
     """Each image as (relative name, path, class, is for testing), test images first; and the names of other files."""
     folders = {path.name.lower(): path for path in _entries(root) if path.is_dir()}
+    train = next((folders[name] for name in TRAIN_FOLDERS if name in folders), None)
     test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
-    train = folders["train"] if "train" in folders and (test or len(folders) == 1) else root  # "train" can be a class
-    sides = [train] if train == root or not test else [test, train]
+    if not train or (not test and len(folders) > 1):  # beside bus/ and car/, train/ is a class
+        train, test = root, None
+    sides = [test, train] if test else [train]
     classes = [folder for side in sides for folder in _entries(side) if folder.is_dir()]
     if flat := [side for side in sides if not any(folder.parent == side for folder in classes)]:
         raise Refusal(f"{flat[0]} has no class folders. Put the images of each class in a subfolder of their own.")
     files, ignored, waiting = [], [], _entries(root)
-    depth, known = len(train.parts) + 1, {folder.parts for folder in classes}
+    top, depth, known = len(root.parts), len(train.parts) + 1, {folder.parts for folder in classes}
     for path in waiting:  # grows as folders are opened
-        name = _text(path.relative_to(root).as_posix())
+        name = _text("/".join(path.parts[top:]))
         if path.is_dir():
             waiting += _entries(path)
         elif path.suffix.lower() in SUFFIXES and path.parts[:depth] in known:
@@ -241,7 +241,7 @@ def _listing(root: Path) -> tuple[list[tuple[str, Path, str, bool]], list[str]]:
     filled = {label for _, _, label, is_test in files if not is_test}
     if empty := sorted({_text(folder.name) for folder in classes} - filled):
         raise Refusal(f"These classes of {root} have no training images: {few(empty)}. Fill or remove their folders.")
-    if len(sides) == 2 and not any(is_test for *_, is_test in files):
+    if test and not any(is_test for *_, is_test in files):
         raise Refusal(f"The class folders of {test} hold no images. Fill them, or remove it to have some held out.")
     return sorted(files, key=lambda file: (not file[3], file[0], file[1])), sorted(ignored)
 

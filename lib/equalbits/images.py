@@ -4,8 +4,8 @@ import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,9 @@ def as_images(array: np.ndarray) -> tuple[np.ndarray, list[str]]:
     if stack.shape[1:] != (SIDE, SIDE, 3):
         changes += _fit(Image.fromarray(stack[0]))[1]
         stack = np.stack([_fit(Image.fromarray(image))[0] for image in stack])
-    return np.require(stack, requirements="CW"), [f"The {width}×{height} images were {change}." for change in changes]
+    return np.require(stack, requirements=["C", "W"]), [
+        f"The {width}×{height} images were {change}." for change in changes
+    ]
 
 
 def as_labels(array: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
@@ -96,8 +98,8 @@ def read_files(paths: Sequence[Path], names: Sequence[str]) -> tuple[np.ndarray,
             if image.format not in ("JPEG", "MPO"):
                 other_sizes |= {image.size, image.size[::-1]}
 
-    def decode(path: Path, name: str) -> tuple[np.ndarray, list[str]]:
-        with _opened(path, name) as image:
+    def decode(index: int) -> tuple[np.ndarray, list[str]]:
+        with _opened(paths[index], names[index]) as image:
             # Draft mode shifts pixels slightly, which would hide that a PNG of this size is a copy of this JPEG.
             if image.size not in other_sizes:
                 image.draft(None, (4 * SIDE, 4 * SIDE))
@@ -110,8 +112,8 @@ def read_files(paths: Sequence[Path], names: Sequence[str]) -> tuple[np.ndarray,
             pixels, fitting = _fit(image)
             return pixels, changes + fitting
 
-    with ThreadPoolExecutor() as pool:
-        pixels, changes = zip(*pool.map(decode, paths, names), strict=True)
+    with ThreadPool(4) as pool:
+        pixels, changes = zip(*pool.imap(decode, range(len(paths)), chunksize=16), strict=True)
     counts = Counter(change for each in changes for change in each)
     return np.stack(pixels), [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
 
