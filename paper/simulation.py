@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from equalbits.intervals import TAILS, Floats, crossed_half_width
 from scipy.special import ndtr, ndtri, stdtrit
+
+from equalbits.intervals import TAILS, Floats, crossed_half_width
 
 SEED_SD, IMAGE_SD, RESIDUAL_SD = 0.08, 1.1, 0.5  # dB; these give about the published widths
 IMAGES = 10_000

@@ -21,9 +21,10 @@ import pytest
 import safetensors.numpy
 import scipy.io
 import torchvision
+from PIL import Image
+
 from equalbits import cifar10, datasets
 from equalbits.files import Refusal
-from PIL import Image
 
 
 def noise(count, seed=0, shape=(32, 32, 3)):

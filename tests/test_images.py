@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from PIL import Image
+
 from equalbits import images
 from equalbits.files import Refusal
-from PIL import Image
 
 CLEAN = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), dtype=np.uint8)
 GREY = CLEAN[..., 0]

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from equalbits.intervals import KINDS, crossed_half_width, image_draws, interval, mean_squares, two_level_draws
 from scipy import stats
+
+from equalbits.intervals import KINDS, crossed_half_width, image_draws, interval, mean_squares, two_level_draws
 
 
 def simulated(studies, seeds, images, seed_sd=0.08, image_sd=1.1, residual_sd=0.5):

@@ -1,6 +1,7 @@
 from math import nan
 
 import pytest
+
 from equalbits.rules import (
     Difference,
     accuracy_reading,

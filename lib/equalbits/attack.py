@@ -1,0 +1,82 @@
+"""One attack: from pairs of message and image to a trained attacker, and from there to redrawn images."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equalbits.attackers import Attacker
+from equalbits.device import infer, place, resident
+from equalbits.plugins import blamed
+from equalbits.study import Attack
+from equalbits.train import Course, Job, seeded
+
+SMALLEST_ERROR = 1e-6  # keeps the log finite for an image that is redrawn exactly
+
+
+@dataclass(frozen=True)
+class Pairs:
+    messages: Tensor  # decoded
+    images: Tensor  # uint8
+
+
+class ZScore:
+    """Element by element, fitted on the training messages. A constant element becomes 0."""
+
+    def __init__(self, messages: Tensor) -> None:
+        sd, self.mean = torch.std_mean(messages, 0, correction=0)
+        self.scale = torch.where(sd < 1e-6, 0, 1 / sd)
+
+    def __call__(self, messages: Tensor) -> Tensor:
+        return (messages - self.mean) * self.scale
+
+
+class Attempt:
+    """An attacker and its course. `own` are the attacker's images without the shifted copies it queries with."""
+
+    def __init__(
+        self, name: str, kind: type[Attacker], attack: Attack, pairs: Pairs, dev: Pairs, own: Tensor, seed: int
+    ) -> None:
+        settings, self.name = attack.attacker, name
+        with blamed(name), seeded(seed, name):
+            if attack.pairs:
+                # Pairs come in the order images, mirror images, queries; a curve's attacker owns no more than it uses.
+                pairs = Pairs(pairs.messages[: attack.pairs], pairs.images[: attack.pairs])
+                own = own[: attack.pairs] if attack.pairs < len(own) else own
+            if attack.role == "shuffled":
+                pairs, dev = (
+                    Pairs(p.messages[resident(torch.randperm(len(p.images)))], p.images) for p in (pairs, dev)
+                )
+            self.zscore, self.pairs = ZScore(pairs.messages), len(pairs.images)
+            messages, dev_messages = self.zscore(pairs.messages), self.zscore(dev.messages)
+            self.model = model = place(kind(tuple(messages.shape[1:]), **settings.options)).eval()
+            model.prepare(messages, own)
+            if (shape := infer(model, messages[:2]).shape[1:]) != (3, 32, 32):
+                raise ValueError(f"an attacker must return images of shape (3, 32, 32), not {tuple(shape)}")
+            targets, dev_targets = model.targets(pairs.images), model.targets(dev.images)
+
+        def losses(messages: Tensor, targets: Tensor) -> Tensor:
+            errors = model.errors(messages, targets)
+            return (errors + SMALLEST_ERROR).log() if settings.loss == "log-mse" else errors
+
+        job = Job(
+            name,
+            model,
+            dataclasses.replace(model.recipe, epochs=settings.epochs or model.recipe.epochs),
+            loss=lambda messages, targets: losses(messages, targets).mean(),
+            dev_loss=lambda: infer(losses, dev_messages, dev_targets).mean().item(),
+            capturable=model.capturable,
+            compiled=model.compiled,
+        )
+        self.course = Course(name, len(messages), lambda rows, _: (messages[rows], targets[rows]), [job])
+
+    def redraw(self, messages: Tensor) -> np.ndarray:
+        """The attacker's uint8 images (n, 32, 32, 3)."""
+
+        def draw(chunk: Tensor) -> Tensor:
+            return (self.model(self.zscore(chunk)).clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1)
+
+        with blamed(self.name):
+            return infer(draw, messages).cpu().numpy()

@@ -1,0 +1,140 @@
+"""Models that redraw an image from its message. Subclass `Attacker` to add one."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from equalbits.device import infer
+from equalbits.layers import Conv, Norm, block, perceptron
+from equalbits.train import Recipe
+
+PIXELS = 3 * 32 * 32
+FEW = 64  # distinct messages; up to here it is cheaper to decode each once than to decode the batch
+
+
+def pixels(images: Tensor) -> Tensor:
+    """uint8 images (n, 32, 32, 3) as floats (n, 3, 32, 32) in [0, 1]."""
+    return images.permute(0, 3, 1, 2) / 255
+
+
+class Attacker(nn.Module):
+    """`forward` takes z-scored messages (n, *shape) and returns images (n, 3, 32, 32) in [0, 1]."""
+
+    recipe = Recipe("adam", epochs=20, rate=1e-3, select_every=2)
+    capturable = False  # as for codecs
+    compiled = False
+    cost = 5e6  # rough multiply-accumulates an image, used only to estimate the time left
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+
+    def prepare(self, messages: Tensor, images: Tensor) -> None:
+        """Look at the training messages and at the attacker's own uint8 images, before training."""
+
+    def targets(self, images: Tensor) -> Tensor:
+        """uint8 images in the form that `errors` compares with. It is computed once."""
+        return images
+
+    def errors(self, messages: Tensor, targets: Tensor) -> Tensor:
+        """The pixel MSE of each image."""
+        return (self(messages).float() - pixels(targets)).square().mean((1, 2, 3))
+
+
+class DecoderS(Attacker):
+    """Convolutional stages at 4, 8, 16 and 32 pixels a side. A larger map joins at the stage of its own size."""
+
+    widths = (256, 128, 64, 32)
+    capturable = compiled = True
+    cost = 55e6
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        side = shape[1] if len(shape) == 3 and shape[1] == shape[2] else 1
+        first = {8: 1, 16: 2, 32: 3}.get(side, 0)
+        width = self.widths[max(first - 1, 0)]
+        layers: list[nn.Module]
+        if first or side in (2, 4):
+            layers = [nn.Upsample(max(side, 4)), nn.Conv2d(shape[0], width, 1)]
+        else:
+            layers = [nn.Flatten(), nn.Linear(math.prod(shape), width * 16), nn.Unflatten(1, (width, 4, 4))]
+        for stage, outputs in enumerate(self.widths[first:]):
+            layers += [block(Conv(width, outputs, upsample=stage > 0)), block(Conv(outputs, outputs))]
+            width = outputs
+        self.layers = nn.Sequential(*layers, nn.Conv2d(width, 3, 3, padding=1))
+        self.distinct: Tensor | None = None
+
+    def prepare(self, messages: Tensor, images: Tensor) -> None:
+        if all(len(rows.cpu().unique(dim=0)) <= FEW for rows in (messages[: 4 * FEW], messages)):
+            self.distinct = messages.cpu().unique(dim=0).to(messages.device)
+
+    def forward(self, messages: Tensor) -> Tensor:
+        if self.distinct is None:
+            return self.layers(messages).float().sigmoid()
+        which = (messages.flatten(1)[:, None] == self.distinct.flatten(1)).all(2).float()
+        if not self.training and not which.any(1).all():  # a message that never came up in training
+            return self.layers(messages).float().sigmoid()
+        for layer in self.modules():
+            if isinstance(layer, Norm):
+                layer.counts = which.sum(0)
+        return (which @ self.layers(self.distinct).flatten(1)).view(-1, 3, 32, 32).float().sigmoid()
+
+
+class DecoderL(DecoderS):
+    widths = (512, 256, 128, 64)
+    cost = 160e6
+
+
+@functools.lru_cache(maxsize=8)
+def principal_components(images: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Mean (pixels), leading axes (count, pixels) and their SDs. Kept, since every arm's attacker has these images."""
+    chunks = images.split(2048)
+    mean = torch.stack([pixels(chunk).flatten(1).sum(0) for chunk in chunks]).sum(0) / len(images)
+    centred = (pixels(chunk).flatten(1) - mean for chunk in chunks)
+    if len(chunks) == 1:  # with fewer images than pixels, the covariance is the long way round
+        _, singular, axes = torch.linalg.svd(next(centred).cpu(), full_matrices=False)
+        squares, axes = singular[:count].square(), axes[:count]
+    else:
+        squares, axes = torch.linalg.eigh(functools.reduce(torch.add, (rows.T @ rows for rows in centred)).cpu())
+        squares, axes = squares.flip(0)[:count], axes.flip(1).T[:count]
+    return mean, axes.to(mean.device).contiguous(), (squares.clamp(min=0) / len(images)).sqrt().to(mean.device)
+
+
+class MLP(Attacker):
+    """Predicts the leading principal components of the attacker's own images. Strong only on short messages."""
+
+    recipe = Recipe("adamw", epochs=12, rate=2e-3, decay=0.05, batch=512)
+    capturable = True
+    cost = 0.7e6
+
+    def __init__(self, shape: tuple[int, ...], components: int = 256) -> None:
+        super().__init__(shape)
+        self.count, self.layers = components, perceptron(math.prod(shape), 512, components, nn.GELU)
+
+    def prepare(self, messages: Tensor, images: Tensor) -> None:
+        self.mean, axes, spread = principal_components(images, self.count)
+        missing = self.count - len(axes)
+        self.axes, self.spread = functional.pad(axes, (0, 0, 0, missing)), functional.pad(spread, (0, missing))
+
+    def forward(self, messages: Tensor) -> Tensor:
+        return (self.layers(messages) * self.spread @ self.axes + self.mean).view(-1, 3, 32, 32)
+
+    def targets(self, images: Tensor) -> Tensor:
+        """Each image's components, then the squared error that they leave. Training never has to draw a pixel."""
+
+        def project(chunk: Tensor) -> Tensor:
+            centred = pixels(chunk).flatten(1) - self.mean
+            inside = centred @ self.axes.T
+            return torch.cat([inside, (centred.square().sum(1) - inside.square().sum(1)).clamp(min=0)[:, None]], 1)
+
+        return infer(project, images, chunk=512)
+
+    def errors(self, messages: Tensor, targets: Tensor) -> Tensor:
+        return (
+            (self.layers(messages).float() * self.spread - targets[:, :-1]).square().sum(1) + targets[:, -1]
+        ) / PIXELS
+
+
+BUILT_IN: dict[str, type[Attacker]] = {"MLP": MLP, "Decoder-S": DecoderS, "Decoder-L": DecoderL}

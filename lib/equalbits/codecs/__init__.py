@@ -1,0 +1,18 @@
+"""Message formats. Subclass `Codec` to add one."""
+
+from equalbits.codecs.activations import Bottleneck, Raw, Sparse
+from equalbits.codecs.base import Codec, Sample, Setup
+from equalbits.codecs.matched import Match
+from equalbits.codecs.symbolic import Label, Posterior, TopK
+
+__all__ = ["BUILT_IN", "Codec", "Sample", "Setup"]
+
+BUILT_IN: dict[str, type[Codec]] = {
+    "RAW": Raw,
+    "BOT": Bottleneck,
+    "SPARSE": Sparse,
+    "TOPK": TopK,
+    "LAB": Label,
+    "POST": Posterior,
+    "MATCH": Match,
+}

@@ -1,0 +1,182 @@
+"""Messages about classes. The client classifies with a head, and the formats differ in how much of that they tell."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from equalbits.calibration import best_temperature
+from equalbits.codecs.base import Codec, Sample, Setup
+from equalbits.codecs.heads import make_head
+from equalbits.codecs.quantise import FLOAT, Cells, from_level, to_level
+from equalbits.device import infer
+
+
+def bits_for(choices: int) -> int:
+    return (choices - 1).bit_length()
+
+
+def rank_of(order: Tensor, classes: int) -> Tensor:
+    """The lexicographic rank of each row of distinct classes, among all rows of that length."""
+    rank = torch.zeros_like(order[:, 0])
+    for place in range(order.shape[1]):
+        rank = rank * (classes - place) + order[:, place] - (order[:, :place] < order[:, place, None]).sum(1)
+    return rank
+
+
+def order_of(rank: Tensor, classes: int, length: int) -> Tensor:
+    order = rank.new_empty(len(rank), 0)
+    for place in reversed(range(length)):
+        rank, digit = rank // (classes - place), (rank % (classes - place))[:, None]
+        order = torch.cat([digit, order + (order >= digit)], 1)
+    return order
+
+
+class Symbolic(Codec):
+    """The head trains on its float logits, so every format shares one training of it."""
+
+    capturable = True
+    accuracy_first = False
+
+    def __init__(self, setup: Setup, head: str) -> None:
+        super().__init__(setup)
+        self.kind, self.classes, self.head = head, setup.classes, make_head(head, setup, setup.classes)
+
+    def learned(self) -> tuple[str, nn.Module]:
+        return f"{self.kind} head", self.head
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.head(features)
+        return logits, logits
+
+
+class TopK(Symbolic):
+    """TOPK: the best classes and their gaps below the first, at `depth` bits a gap.
+
+    Without `top` it is the format all(depth), and at depth 32 the logits themselves. With it, it is top(top, depth),
+    and a class not sent gets `unsent` times the last rank's largest gap.
+    """
+
+    def __init__(
+        self, setup: Setup, top: int | None = None, depth: int | None = None, unsent: float = 1.5, head: str = "dense"
+    ) -> None:
+        super().__init__(setup, head)
+        classes = self.classes
+        if top is None and depth is None and setup.bits < bits_for(classes) + classes - 1:
+            top = min(classes, 5, max(1, setup.bits // (bits_for(classes) + 2)))  # too many classes for a gap each
+        if top is not None and not 1 <= top <= classes:
+            raise ValueError(f"top must be from 1 to {classes}, the number of classes")
+        first, gaps = bits_for(math.perm(classes, top or 1)), (top or classes) - 1
+        self.top, self.unsent = top, unsent
+        self.depth = depth or max(1, min(16, (setup.bits - first) // max(gaps, 1)))
+        self.exact = self.depth == FLOAT and top is None
+        self.widths = [FLOAT] * classes if self.exact else [first] + [self.depth] * gaps
+        self.cells = Cells(gaps if top else classes, 1 if self.exact else self.depth)
+
+    def _gaps(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes that the first field names, and a gap for each slot of the cells."""
+        ranked, order = logits.sort(dim=1, descending=True, stable=True)
+        return order[:, : self.top or 1], ranked[:, :1] - (ranked[:, 1 : self.top] if self.top else logits)
+
+    def _others(self, first: Tensor) -> Tensor:
+        places = torch.arange(self.classes - 1, device=first.device)
+        return places + (places >= first)
+
+    def fit(self, task: Sample, dev: Sample) -> None:
+        order, gaps = self._gaps(infer(self.head, task.features))
+        self.cells.fit(slot if self.top else slot[order[:, 0] != index] for index, slot in enumerate(gaps.unbind(1)))
+
+    def encode(self, features: Tensor) -> Tensor:
+        logits = self.head(features)
+        if self.exact:
+            return to_level(logits, FLOAT)
+        order, gaps = self._gaps(logits)
+        cells = self.cells.encode(gaps)
+        return torch.cat(
+            [rank_of(order, self.classes)[:, None], cells if self.top else cells.gather(1, self._others(order))], 1
+        )
+
+    def decode(self, fields: Tensor) -> Tensor:
+        """The rebuilt logits, then a mask of the classes sent."""
+        if self.exact:
+            return functional.pad(from_level(fields, FLOAT), (0, self.classes), value=1)
+        order, blank = order_of(fields[:, 0], self.classes, self.top or 1), fields.new_zeros(len(fields), self.classes)
+        if self.top:
+            beyond = self.unsent * (self.cells.levels[-1, -1] if self.top > 1 else 1.0)
+            gaps = (blank + beyond).scatter(1, order[:, 1:], self.cells.decode(fields[:, 1:]))
+            sent = blank.scatter(1, order, 1)
+        else:
+            gaps, sent = self.cells.decode(blank.scatter(1, self._others(order), fields[:, 1:])), blank + 1
+        # A gap of exactly 0 would hide which class came first.
+        return torch.cat([-gaps.clamp(min=1e-12).scatter(1, order[:, :1], 0), sent], 1)
+
+    def serve(self, message: Tensor) -> Tensor:
+        return message[:, : self.classes]
+
+
+class Label(Symbolic):
+    """LAB: the head's first class. The server's logits are how often each true class came with it on dev."""
+
+    def __init__(self, setup: Setup, head: str = "dense") -> None:
+        super().__init__(setup, head)
+        self.widths = [bits_for(self.classes)]
+
+    def fit(self, task: Sample, dev: Sample) -> None:
+        pairs = infer(self.encode, dev.features)[:, 0] * self.classes + dev.labels
+        counts = pairs.bincount(minlength=self.classes**2).view(self.classes, -1) + 1
+        self.table = (counts / counts.sum(1, keepdim=True)).log()
+
+    def encode(self, features: Tensor) -> Tensor:
+        return self.head(features).argmax(1, keepdim=True)
+
+    def decode(self, fields: Tensor) -> Tensor:
+        return functional.one_hot(fields[:, 0], self.classes).float()
+
+    def serve(self, message: Tensor) -> Tensor:
+        return self.table[message.argmax(1)]
+
+    def predict(self, message: Tensor, logits: Tensor) -> Tensor:
+        return message.argmax(1)
+
+
+class Posterior(Symbolic):
+    """POST: which of a few class distributions is nearest to the head's, among those with the same first class."""
+
+    def __init__(self, setup: Setup, head: str = "dense") -> None:
+        super().__init__(setup, head)
+        if not bits_for(self.classes) <= setup.bits <= 16:
+            raise ValueError(f"its cap must be from {bits_for(self.classes)} to 16 bits")
+        self.widths, self.each = [setup.bits], 2**setup.bits // self.classes
+
+    def fit(self, task: Sample, dev: Sample) -> None:
+        temperature = best_temperature(infer(self.head, dev.features).cpu().numpy(), dev.labels.cpu().numpy())
+        beliefs = (infer(self.head, task.features) / temperature).softmax(1).cpu()
+        books = [self._cluster(beliefs[beliefs.argmax(1) == first], first) for first in range(self.classes)]
+        self.book, self.temperature = torch.stack(books).log().to(task.features.device), torch.tensor(temperature)
+
+    def _cluster(self, beliefs: Tensor, first: int) -> Tensor:
+        """k-means under KL divergence, whose centres are plain means. They start evenly spread over confidence."""
+        if not len(beliefs):
+            beliefs = torch.eye(self.classes)[None, first]
+        beliefs = beliefs[beliefs[:, first].argsort(stable=True)].clamp(min=1e-12)
+        centres = beliefs[((torch.arange(self.each) + 0.5) * len(beliefs) / self.each).long()]
+        for _ in range(50):
+            nearest = (beliefs @ centres.log().T).argmax(1)
+            sums, sizes = (
+                torch.zeros_like(centres).index_add(0, nearest, beliefs),
+                nearest.bincount(minlength=self.each),
+            )
+            centres = torch.where(sizes[:, None] > 0, sums / sizes[:, None], centres)
+        return centres
+
+    def encode(self, features: Tensor) -> Tensor:
+        beliefs = (self.head(features) / self.temperature).softmax(1)
+        first = beliefs.argmax(1, keepdim=True)
+        return first * self.each + self.book[first[:, 0]].bmm(beliefs[:, :, None]).argmax(1)
+
+    def decode(self, fields: Tensor) -> Tensor:
+        return self.book.flatten(0, 1)[fields[:, 0]]
+
+    def serve(self, message: Tensor) -> Tensor:
+        return message

@@ -1,0 +1,81 @@
+"""The four splits. Test labels are not among them: only the stats notebook can ask for those."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from equalbits import datasets
+
+MEMBERS = 5000  # images in each of the membership probe's four groups
+
+
+@dataclass(frozen=True)
+class Split:
+    images: np.ndarray  # uint8, (n, 32, 32, 3)
+    labels: np.ndarray | None
+
+
+def stratify(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Sorted row numbers of task, dev and aux: each class is shuffled in turn and cut 70/10/20."""
+    shuffled = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+    cuts = [np.split(rows, [len(rows) * 7 // 10, len(rows) * 8 // 10]) for rows in shuffled]
+    return [np.sort(np.concatenate(part)) for part in zip(*cuts, strict=True)]
+
+
+def mirror(images: np.ndarray) -> np.ndarray:
+    return images[:, :, ::-1].copy()
+
+
+class Data:
+    """One split of a data set, with the probes' coins and subsets from the same generator."""
+
+    def __init__(self, source: str, split_seed: int) -> None:
+        dataset, rng = datasets.load(source), np.random.default_rng(split_seed)
+        rows = stratify(dataset.train_labels, rng)
+        self.task, self.dev, self.aux = (Split(dataset.train_images[part], dataset.train_labels[part]) for part in rows)
+        self.test = Split(dataset.test_images.copy(), None)
+        self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
+        sizes = {name: len(getattr(self, name).images) for name in ("task", "dev", "aux", "test")}
+        self.coins = {name: rng.integers(0, 2, sizes[name]) for name in ("aux", "dev", "test")}
+        group = min(MEMBERS, sizes["task"] // 2, sizes["aux"], sizes["test"])
+        groups = {"task": 2 * group, "aux": group, "test": group}
+        self.subsets = {name: rng.choice(sizes[name], count, replace=False) for name, count in groups.items()}
+        self.sizes = sizes
+
+    @functools.cached_property
+    def digest(self) -> str:
+        content = hashlib.sha256(self.test.images.data)
+        for split in (self.task, self.dev, self.aux):
+            assert split.labels is not None
+            content.update(split.images.data)
+            content.update(split.labels.data)
+        return content.hexdigest()
+
+    def images(self, part: str) -> np.ndarray:
+        """The images behind one batch of messages.
+
+        `pairs` is aux and then its mirror images; `queries-k` is k shifted copies of aux; `members` is the membership
+        probe's share of task; any other part is a split, as it is or `-mirrored`.
+        """
+        name, _, detail = part.partition("-")
+        if name == "pairs":
+            return np.concatenate([self.aux.images, mirror(self.aux.images)])
+        if name == "queries":
+            return self._queries(int(detail))
+        if name == "members":
+            return self.task.images[self.subsets["task"]]
+        images: np.ndarray = getattr(self, name).images
+        return mirror(images) if detail == "mirrored" else images
+
+    def _queries(self, copies: int) -> np.ndarray:
+        # Reflected edges, not black ones: the attacker wants images that look like the victim's.
+        padded = np.pad(self.aux.images, ((0, 0), (4, 4), (4, 4), (0, 0)), mode="reflect")
+        crops = np.lib.stride_tricks.sliding_window_view(padded, (32, 32, 3), axis=(1, 2, 3))[:, :, :, 0]
+        rng, rows = np.random.default_rng([self.split_seed, 1]), np.arange(len(padded))
+        queries = np.empty((copies, *self.aux.images.shape), np.uint8)
+        for copy in range(copies):
+            shifted = crops[rows, *rng.integers(0, 9, (2, len(rows)))]
+            queries[copy] = shifted[:, :, ::-1] if copy % 2 else shifted
+        return queries.reshape(-1, 32, 32, 3)

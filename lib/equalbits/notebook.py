@@ -1,0 +1,58 @@
+"""How a notebook finds its run from its parameters."""
+
+import ast
+import sys
+from pathlib import Path
+
+from IPython import get_ipython
+
+from equalbits import files, paths, record, study_file
+from equalbits.files import Refusal
+from equalbits.run import SETTINGS, Run
+from equalbits.study import Study
+
+
+def _check_parameters(known: list[str]) -> None:
+    """papermill only warns of a name it does not know, and then runs with the default."""
+    cells = get_ipython().user_ns["In"] if get_ipython() else []
+    for cell in (cell for cell in cells if cell.startswith("# Parameters\n")):
+        for node in ast.walk(ast.parse(cell)):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id not in known:
+                raise Refusal(f"This notebook has no parameter `{node.id}`. It takes {', '.join(known)}.")
+
+
+def _review(folder: Path, stage: str, out: str) -> Run:
+    """A rerun of one notebook from a record, which writes elsewhere."""
+    record.require_intact(folder)
+    study = Study.model_validate(files.read_json(folder / "study.json"), context={"folder": folder / "code"})
+    run = Run.of(study.model_copy(update={"name": f"{study.name}-review"}), out)
+    run.study, run.stage, run.record = study, stage, folder.resolve()
+    run.check_folder()
+    if (run.folder / "manifest.json").exists():
+        raise Refusal(f"{paths.shown(run.folder)} holds a run. Give a review a folder of its own with `-p out`.")
+    files.write_json(run.folder / SETTINGS, study.model_dump(mode="json"))
+    return run
+
+
+def start(stage: str, study: str, out: str = "") -> Run:
+    """Open the run for a bundled name, a YAML file or a run's folder, or a review of a record's folder."""
+    _check_parameters(["study", "out"] + ([] if stage in (paths.STATS, paths.VERDICT) else ["seed"]))
+    sys.dont_write_bytecode = True  # a record's own code may be imported, and nothing may be added to a record
+    study, out = str(study), str(out)
+    for folder in (Path(study), paths.outputs().parent / study):  # Jupyter starts in the notebook's own folder
+        if (folder / record.SUMS).exists():
+            return _review(folder, stage, out)
+        if (folder / SETTINGS).exists():
+            run = Run.stored(folder)
+            run.check_freeze()
+            break
+    else:
+        beside = paths.outputs().parent / study
+        run = Run.of(
+            study_file.load(study_file.find(str(beside) if beside.is_file() and not Path(study).is_file() else study)),
+            out,
+        )
+        with run.locked():
+            run.begin()
+    run.stage = stage
+    return run

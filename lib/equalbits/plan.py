@@ -1,0 +1,230 @@
+"""Every unit of one seed: its file, what its key covers, and how to load it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from equalbits import attackers, codecs, device, paths, wire
+from equalbits.arms import Arm
+from equalbits.attack import Pairs
+from equalbits.codecs.base import Codec, Pretrained, Setup, restore
+from equalbits.data import Data
+from equalbits.files import Refusal, digest
+from equalbits.network import Network
+from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, slug
+from equalbits.plugins import blamed, resolve
+from equalbits.run import Run, method_digest
+from equalbits.scores import Scorer
+from equalbits.study import Attack
+from equalbits.units import Unit, code_digest
+
+PROBES = ("flip", "brightness", "membership")
+
+
+class Plan:
+    """With `guess`, a choice that is not made yet counts as the first candidate, so that a dry run can go on."""
+
+    def __init__(self, run: Run, seed: int | None = None, guess: bool = False) -> None:
+        self.run, self.study, self.guess = run, run.study, guess
+        self.seed = seed = self.study.seeds[0] if seed is None else seed
+        if type(seed) is not int or seed < 0 or (self.study.preregistration and seed not in self.study.seeds):
+            raise Refusal(f"{seed!r} is not a seed of {self.study.name}. Use one of {self.study.seeds}.")
+        self.arms = self.study.primary if run.record else self.study.arms_of(seed)
+        self._made: dict[Any, Any] = {}
+        self._code = functools.cache(code_digest)
+        device.take_gpu(self.study.seeds.index(seed) if seed in self.study.seeds else seed)
+
+    @property
+    def data(self) -> Data:
+        return self.run.data(self.study.split_seed(self.seed))
+
+    @functools.cached_property
+    def _data_digest(self) -> list[Any]:
+        return [self.data.digest, self.data.split_seed]
+
+    def _unit(
+        self, stage: str, tag: str, name: str, file: str, settings: Any, inputs: Sequence[Unit], *code: Path | str
+    ) -> Unit:
+        """`tag` marks the notebook cell that makes the unit, and `code` the modules that cell runs."""
+        run, stamps = self.run, [unit.stamp for unit in inputs]
+        sealed = run.record is not None and stage < str(run.stage)
+        sources = self._code(*(paths.PACKAGE / f"{path}.py" if isinstance(path, str) else path for path in code))
+        key = digest(self.seed, name, settings, stamps, self._data_digest, sources, method_digest(stage, tag))
+        path = (run.inputs if sealed else run.folder) / f"seed-{self.seed}" / stage[3:] / f"{file}.safetensors"
+        bundled = (paths.BUNDLE / "params" / f"{self.study.name}.yml").exists()
+        remedy = (
+            "A record keeps weights and messages only for its first seed's primary pair, if at all."
+            if sealed
+            else f"Make it with `equalbits run {self.study.name}{'' if bundled else '.yml'}`, "
+            f"or `papermill notebooks/{stage}.ipynb out.ipynb -p seed {self.seed}` and the same study."
+        )
+        return self._made.setdefault(
+            (path, key), Unit(name, path, key if all(stamps) else None, self.seed, remedy, sealed)
+        )
+
+    # The client
+
+    def networks(self) -> dict[str, int]:
+        """The epochs of each network to train."""
+        return {"network": self.study.network.epochs} | (
+            {"judge": self.study.judge_epochs} if self.study.judge_epochs else {}
+        )
+
+    def blank_network(self) -> Network:
+        return Network(len(self.data.classes), self.study.network.cut, self.study.network.residual)
+
+    def network_unit(self, name: str = "network") -> Unit:
+        settings = self.study.network.model_dump() | {"epochs": self.networks()[name]}
+        return self._unit(CLIENT, "network", name, name, settings, [], "network")
+
+    def network(self, name: str = "network") -> Network:
+        """A trained network, frozen and in eval mode."""
+        network = self.blank_network()
+        restore(network, self.network_unit(name).load())
+        return device.place(network).eval().requires_grad_(False)
+
+    # The codecs
+
+    def _codec(self, arm: str) -> tuple[type[Codec], Path]:
+        with blamed(f"Arm {arm}"):
+            return resolve(self.study.arms[arm].codec, Codec, codecs.BUILT_IN)
+
+    def _chosen(self, arm: str) -> dict[str, Any]:
+        unit = self.codec_unit(arm)
+        return self.candidates(arm)[0] if self.guess and not unit.ready else unit.info["options"]
+
+    @functools.cached_property
+    def _first(self) -> "Plan":
+        return Plan(self.run, guess=self.guess)
+
+    def candidates(self, arm: str) -> list[dict[str, Any]]:
+        """The options to try. Later seeds take the first seed's choice, and `like` takes another arm's."""
+        spec = self.study.arms[arm]
+        if len(spec.candidates) > 1 and self.seed != self.study.seeds[0]:
+            return [self._first._chosen(arm)]
+        inherited = self._chosen(spec.like) if spec.like else {}
+        return [inherited | spec.options | candidate for candidate in spec.candidates]
+
+    def build(self, arm: str, options: dict[str, Any], network: Network) -> Arm:
+        spec = self.study.arms[arm]
+        return Arm(arm, self._codec(arm)[0], options, Setup(network, spec.cap), spec.training, self.seed)
+
+    @functools.cached_property
+    def stand_in(self) -> Network:
+        return device.place(self.blank_network()).eval().requires_grad_(False)
+
+    def outline(self, arm: str, options: dict[str, Any]) -> Arm:
+        """An arm behind an untrained client, which is enough to know its bits and what it would train."""
+        if (key := digest(arm, options)) not in self._made:
+            self._made[key] = self.build(arm, options, self.stand_in)
+        return self._made[key]
+
+    def weights_unit(self, arm: Arm) -> Unit:
+        spec, file = self.study.arms[arm.name], self._codec(arm.name)[1]
+        own = None if arm.codec.learned()[0] else [type(arm.codec).__name__, spec.cap, arm.options]
+        settings, place = [spec.training.model_dump(), own], f"weights.d/{slug(f'{arm.learns} {file.name}')}"
+        return self._unit(CODECS, "weights", arm.learns, place, settings, [self.network_unit()], "arms", file)
+
+    def codec_unit(self, arm: str) -> Unit:
+        name, place, (kind, file) = f"{arm} codec", f"{slug(arm)}/codec", self._codec(arm)
+        spec = self.study.arms[arm]
+        outlines = [self.outline(arm, options) for options in self.candidates(arm)]
+        inputs = [self.network_unit(), *(self.weights_unit(outline) for outline in outlines if outline.trains)]
+        settings = [kind.__name__, spec.cap, spec.training.model_dump(), [outline.options for outline in outlines]]
+        return self._unit(CODECS, "codec", name, place, settings, inputs, "arms", file)
+
+    def fitted(self, arm: str, network: Network | None = None) -> Arm:
+        """The chosen candidate as it was saved. Without a network it can decode and serve, but has no client."""
+        unit = self.codec_unit(arm)
+        fitted = self.build(arm, unit.info["options"], network or self.stand_in)
+        restore(fitted.whole, unit.load())
+        return fitted
+
+    def parts(self, arm: str) -> list[str]:
+        """The sets of images whose messages this arm must send."""
+        attacks = self.attacks(arm)
+        queries = sorted({f"queries-{attack.attacker.queries}" for attack in attacks if attack.attacker.queries})
+        probed = ["dev-mirrored", "test-mirrored", "members"] if arm in self.study.probes else []
+        return ["dev", "test", *(["pairs"] if attacks or probed else []), *queries, *probed]
+
+    def messages_unit(self, arm: str, part: str) -> Unit:
+        name, place = f"{arm} messages for {part}", f"{slug(arm)}/{part}"
+        return self._unit(CODECS, "messages", name, place, part, [self.codec_unit(arm)], "arms")
+
+    def messages(self, arm: Arm, part: str) -> wire.Messages:
+        unit = self.messages_unit(arm.name, part)
+        return wire.Messages(unit.load()["stream"], arm.codec.widths, unit.info["count"])
+
+    # The server, the attackers and the probes
+
+    def logits_unit(self, arm: str) -> Unit:
+        inputs = [self.messages_unit(arm, part) for part in self.parts(arm)]
+        return self._unit(SERVER, "logits", f"{arm} logits", slug(arm), None, inputs, "arms")
+
+    def attacks(self, arm: str) -> list[Attack]:
+        return self.study.attacks(self.seed, arm, self.outline(arm, self._chosen(arm)).bits)
+
+    def attacker(self, attack: Attack) -> tuple[type[attackers.Attacker], Path]:
+        with blamed(f"Attacker {attack.name}"):
+            return resolve(attack.attacker.model, attackers.Attacker, attackers.BUILT_IN)
+
+    @staticmethod
+    def _pair_parts(attack: Attack) -> list[str]:
+        return ["pairs", *([f"queries-{attack.attacker.queries}"] if attack.attacker.queries else [])]
+
+    def attack_unit(self, arm: str, attack: Attack) -> Unit:
+        kind, file = self.attacker(attack)
+        recipe = attack.attacker.model_dump(include={"options", "epochs", "loss", "queries"})
+        inputs = [self.messages_unit(arm, part) for part in ("dev", "test", *self._pair_parts(attack))]
+        inputs += [self.network_unit("judge")] if self.study.judge_epochs else []
+        name, place = f"{attack.name} on {arm}", f"{slug(arm)}/{slug(attack.name)}"
+        settings = [kind.__name__, recipe, attack.role, attack.pairs, self.study.rank]
+        return self._unit(ATTACKERS, "attack", name, place, settings, inputs, "attack", "scores", file)
+
+    def images(self, *parts: str) -> torch.Tensor:
+        """The images of some parts, put on the device once for all the arms."""
+        if parts not in self._made:
+            self._made[parts] = device.resident(np.concatenate([self.data.images(part) for part in parts]))
+        return self._made[parts]
+
+    def pairs(self, arm: Arm, attack: Attack | None) -> Pairs:
+        """What an attacker trains on, or without one the dev pairs."""
+        parts = self._pair_parts(attack) if attack else ["dev"]
+        return Pairs(torch.cat([arm.received(self.messages(arm, part)) for part in parts]), self.images(*parts))
+
+    def scorer(self) -> Scorer:
+        """Scores against the test images, with the rank and the judge if the study has them."""
+        embed = self.network("judge").embed if self.study.judge_epochs else None
+        return Scorer(self.data.test.images, self.study.rank, embed)
+
+    def probe_unit(self, arm: str | None, probe: str) -> Unit:
+        """With no arm, the probe reads the true label alone."""
+        inputs = [self.messages_unit(arm, part) for part in self.parts(arm)] if arm else []
+        name = f"{probe} probe on {arm or 'FY'}"
+        return self._unit(STATS, "probe", name, slug(name), None, inputs, "probes")
+
+    def probes(self) -> list[tuple[str | None, str]]:
+        probed: list[tuple[str | None, str]] = [(a, p) for a in self.arms if a in self.study.probes for p in PROBES]
+        return [*probed, (None, "brightness")] if probed else []
+
+    def trained_units(self) -> Iterator[tuple[Unit, float]]:
+        """Every unit that takes training, with a rough count of its multiply-accumulates."""
+        task, aux = self.data.sizes["task"], self.data.sizes["aux"]
+        yield from ((self.network_unit(name), 120e6 * task * epochs) for name, epochs in self.networks().items())
+        outlines = [self.outline(arm, options) for arm in self.arms for options in self.candidates(arm)]
+        learners = {self.weights_unit(outline).path: outline for outline in outlines if outline.trains}
+        for arm in learners.values():
+            copies = sum(isinstance(part, Pretrained) for part in arm.learned.modules())
+            yield self.weights_unit(arm), (4e6 + 30e6 * copies + 30e6 / len(learners)) * task * arm.training.epochs
+        for name in self.arms:
+            for attack in self.attacks(name):
+                kind, pairs = self.attacker(attack)[0], attack.pairs or aux * (2 + attack.attacker.queries)
+                yield (
+                    self.attack_unit(name, attack),
+                    4 * kind.cost * pairs * (attack.attacker.epochs or kind.recipe.epochs),
+                )
+        yield from ((self.probe_unit(*probe), 30e6 * aux) for probe in self.probes())

@@ -1,0 +1,65 @@
+"""A record is the lasting part of a finished run, with a hash of every file."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from equalbits import files, paths
+from equalbits.files import Refusal
+
+FORMAT = 1
+SUMS = "SHA256SUMS"
+LITTER = {".DS_Store", ".ipynb_checkpoints", "__pycache__"}  # left behind by merely looking at a record
+
+
+def hashes(folder: Path, members: Iterable[Path]) -> dict[str, str]:
+    names = sorted(path.relative_to(folder) for path in members if path.is_file())
+    return {name.as_posix(): files.sha256(folder / name) for name in names if not LITTER & set(name.parts)}
+
+
+def faults(folder: Path) -> list[str]:
+    """A line for every file that was changed, removed or added since the seal."""
+    if not (folder / SUMS).is_file():
+        return [f"missing: {SUMS} (is this a record?)"]
+    sealed = {line[66:]: line[:64] for line in (folder / SUMS).read_text("utf-8", "replace").splitlines()}
+    found = hashes(folder, (path for path in folder.rglob("*") if path != folder / SUMS))
+    if not sealed:
+        return [f"changed: {SUMS}"]
+    return [
+        f"{'added' if name not in sealed else 'missing' if name not in found else 'changed'}: {name}"
+        for name in sorted(sealed | found)
+        if sealed.get(name) != found.get(name)
+    ]
+
+
+def require_intact(folder: Path) -> None:
+    if found := faults(folder):
+        raise Refusal("\n  ".join([f"{paths.shown(folder)} does not verify:", *found]))
+    if (version := files.read_json(folder / "manifest.json")["format"]) > FORMAT:
+        raise Refusal(f"{paths.shown(folder)} has format {version}. Upgrade equalbits to read it.")
+
+
+def _kept(run: Path, study: dict) -> list[Path]:
+    patterns = ["[!.]*.*", "scores/*", "tables/*", "code/**/*.py", *(f"seed-{seed}/*.ipynb" for seed in study["seeds"])]
+    if study["keep_weights"]:  # enough to rerun any notebook for the first seed's primary pair
+        first = f"seed-{study['seeds'][0]}"
+        patterns += [f"{first}/client/*", *(f"{first}/codecs/{paths.slug(arm)}/*" for arm in study["primary"])]
+    return [path for pattern in patterns for path in run.glob(pattern) if path.is_file() and path.name[0] != "."]
+
+
+def seal(run: Path, target: Path | None = None) -> Path:
+    """Copy a finished run into a new record, which appears whole or not at all."""
+    study = files.read_json(run / "study.json")
+    target = target or paths.outputs() / paths.slug(study["name"])
+    if target.exists():
+        raise Refusal(f"{paths.shown(target)} exists, and a record is never overwritten. Seal elsewhere with --to.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".sealing-", dir=target.parent) as scratch:
+        draft = Path(scratch) / "record"
+        for path in _kept(run, study):
+            (draft / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, draft / path.relative_to(run))
+        files.write(draft / SUMS, "".join(f"{sha}  {name}\n" for name, sha in hashes(draft, draft.rglob("*")).items()))
+        draft.rename(target)
+    return target

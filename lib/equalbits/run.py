@@ -1,0 +1,130 @@
+"""A run is a folder: a study, the units it has trained, and the notebooks and tables made from them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from equalbits import datasets, files, paths, record
+from equalbits.data import Data
+from equalbits.files import Refusal
+from equalbits.study import Study
+from equalbits.units import code_closure, code_digest, parse
+
+SETTINGS = ".settings.json"  # the study with this machine's paths in it, which therefore stays out of records
+
+
+@functools.cache
+def _cells(notebook: str) -> list[dict]:
+    return files.read_json(paths.BUNDLE / "notebooks" / f"{notebook}.ipynb")["cells"]
+
+
+def method_digest(notebook: str, tag: str) -> str:
+    """A digest of the cells that make one kind of unit. A notebook's other cells only show things."""
+    tagged = (cell for cell in _cells(notebook) if tag in cell["metadata"].get("tags", []))
+    return files.digest([parse("".join(cell["source"]).encode())[0] for cell in tagged])
+
+
+@dataclass
+class Run:
+    """`stage` is the notebook at work. With a `record`, that notebook takes its inputs from there."""
+
+    study: Study
+    folder: Path
+    stage: str | None = None
+    record: Path | None = None
+    _data: Data | None = None
+
+    @classmethod
+    def of(cls, study: Study, out: str | None = None) -> "Run":
+        return cls(study, Path(out).resolve() if out else paths.outputs() / "runs" / paths.slug(study.name))
+
+    @classmethod
+    def stored(cls, folder: Path) -> "Run":
+        return cls(Study.model_validate(files.read_json(folder / SETTINGS)), folder.resolve())
+
+    @property
+    def inputs(self) -> Path:
+        return self.record or self.folder
+
+    def pooled_record(self) -> Path | None:
+        """The record that the study pools its seeds with: beside a record under review, or else in the outputs."""
+        if not self.study.pool:
+            return None
+        folder = (self.record.parent if self.record else paths.outputs()) / paths.slug(self.study.pool.record)
+        if not folder.is_dir():
+            raise Refusal(f"{self.study.name} pools with the record {folder.name}. Run and seal that study first.")
+        record.require_intact(folder)
+        return folder
+
+    def data(self, split_seed: int) -> Data:
+        """The last split is kept, since seeds often share it."""
+        if self._data is None or self._data.split_seed != split_seed:
+            self._data = Data(self.study.data, split_seed)
+        return self._data
+
+    def test_labels(self) -> np.ndarray:
+        if self.stage != paths.STATS:
+            raise Refusal(f"Only {paths.STATS} may read test labels. Make choices on dev data.")
+        return datasets.load(self.study.data).test_labels
+
+    def identity(self) -> dict[str, str | None]:
+        """Hashes of all that the run's outputs depend on."""
+        study, pooled = self.study, self.pooled_record()
+        library = [parse(path.read_bytes())[0] for path in sorted(paths.PACKAGE.rglob("*.py"))]
+        notebooks = [[cell["source"] for cell in _cells(name)] for name in paths.NOTEBOOKS]
+        return {
+            "plan": study.preregistration and files.sha256(Path(study.preregistration)),
+            "parameters": files.digest(study.public()),
+            "code": files.digest(library, notebooks, code_digest(*study.code_files())),
+            "data": files.digest(datasets.fingerprint(study.data), pooled and files.sha256(pooled / record.SUMS)),
+        }
+
+    def check_folder(self) -> None:
+        if (self.folder / record.SUMS).exists():
+            raise Refusal(f"{paths.shown(self.folder)} is a record, and records never change. Choose another --out.")
+        if not (self.folder / SETTINGS).exists() and any(not f.name.startswith(".") for f in self.folder.glob("*")):
+            raise Refusal(f"{paths.shown(self.folder)} holds other files. Choose a new or empty folder for --out.")
+
+    def check_freeze(self) -> None:
+        if (self.folder / "freeze.json").exists():
+            frozen, now = files.read_json(self.folder / "freeze.json"), self.identity()
+            if changed := [part for part in now if now[part] != frozen[part]]:
+                raise Refusal(
+                    f"{self.study.name} is frozen, and its {' and '.join(changed)} changed after it began. "
+                    "Undo the change, or start afresh with another --out."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops this lock when its holder dies, so there is never one to clear."""
+        self.check_folder()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise Refusal(f"Another run is using {paths.shown(self.folder)}. Wait, or choose another --out.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self) -> None:
+        """Write down what is about to run, and freeze it if it is preregistered. The caller holds the lock."""
+        self.check_freeze()
+        files.write_json(self.folder / SETTINGS, self.study.model_dump(mode="json"))
+        files.write_json(self.folder / "study.json", self.study.public())
+        for root in self.study.code_files():
+            for path in code_closure(root):
+                if not path.is_relative_to(paths.PACKAGE):
+                    files.write(self.folder / "code" / path.relative_to(root.parent), path.read_bytes())
+        if self.study.preregistration and not (self.folder / "freeze.json").exists():
+            if any(self.folder.glob("seed-*")):
+                raise Refusal(f"{paths.shown(self.folder)} holds results from before the freeze. Choose another --out.")
+            files.write(self.folder / "preregistration.md", Path(self.study.preregistration).read_bytes())
+            files.write_json(self.folder / "freeze.json", self.identity())

@@ -1,0 +1,49 @@
+"""A step is one notebook for one seed, or for the study. Its stamp holds the hashes of what it wrote."""
+
+from pathlib import Path
+
+from equalbits import files, record
+from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, VERDICT
+from equalbits.study import Study
+
+
+def graph(study: Study) -> dict[str, list[str]]:
+    """Each step and those it waits for, earliest first. A step is named as its notebook is, within the run."""
+    first, choosing = study.seeds[0], any(len(arm.candidates) > 1 for arm in study.arms.values())
+    needs: dict[str, list[str]] = {}
+    for seed in study.seeds:
+        client, codecs = f"seed-{seed}/{CLIENT}", f"seed-{seed}/{CODECS}"
+        needs |= {client: [], codecs: [client, *([f"seed-{first}/{CODECS}"] if choosing and seed != first else [])]}
+        needs |= {f"seed-{seed}/{SERVER}": [codecs], f"seed-{seed}/{ATTACKERS}": [codecs]}
+    return needs | {STATS: list(needs), VERDICT: [STATS]}
+
+
+def stamp_file(folder: Path, step: str) -> Path:
+    return folder / ".stamps" / f"{step}.json"
+
+
+def _written(folder: Path, step: str) -> dict[str, str]:
+    seed, _, notebook = step.rpartition("/")
+    patterns = {
+        STATS: ["arms.csv", "scores/*", "tables/*", "seed-*/stats/*"],
+        VERDICT: ["verdict.json", "readings.csv", "report.html"],
+    }.get(step, [f"{seed}/{notebook[3:]}/**/*"])
+    found = (path for pattern in [f"{step}.ipynb", *patterns] for path in folder.glob(pattern))
+    return record.hashes(folder, (path for path in found if not path.name.startswith(".")))
+
+
+def stamp(folder: Path, step: str, digest: str) -> None:
+    files.write_json(stamp_file(folder, step), {"digest": digest, "files": _written(folder, step)})
+
+
+def undone(folder: Path, study: Study, digest: str) -> list[str]:
+    """The steps to run. Contents decide: file times mean nothing after a copy or a clone."""
+    waiting: list[str] = []
+    for step, needs in graph(study).items():
+        try:
+            stamped = files.read_json(stamp_file(folder, step))
+        except (FileNotFoundError, ValueError):
+            stamped = None
+        if not stamped or set(needs) & set(waiting) or stamped != {"digest": digest, "files": _written(folder, step)}:
+            waiting.append(step)
+    return waiting

@@ -1,0 +1,101 @@
+"""Reading a study's YAML as people type it, and refusing it in one line when it is wrong."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from equalbits import study as schema
+from equalbits.files import Refusal
+from equalbits.paths import BUNDLE
+from equalbits.study import Study
+
+MAX_BYTES, MAX_VALUES = 2**20, 100_000
+
+
+def find(name: str) -> Path:
+    """A study's file, from its path or the name of a bundled one."""
+    bundled = {path.stem: path for path in sorted((BUNDLE / "params").glob("*.yml"))}
+    if Path(name).is_file():
+        return Path(name)
+    if name not in bundled:
+        raise Refusal(f"{name}: no such study. Give a YAML file or one of {', '.join(bundled)}.")
+    return bundled[name]
+
+
+def load(path: Path) -> Study:
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal(f"{path}: a study file is at most 1 MiB. Is this the right file?")
+    try:
+        root = yaml.compose(path.read_bytes())
+        if not isinstance(root, yaml.MappingNode):
+            raise Refusal(f"{path}: a study is a set of `key: value` lines, with at least `seeds` and `arms`.")
+        settings = {"name": path.stem} | _Reader(path).value(root)
+        return Study.model_validate(settings, context={"folder": path.parent})
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Refusal(f"{path}, line {line}: {error.problem}. Indent with spaces, and quote odd names.") from None
+    except yaml.YAMLError:
+        raise Refusal(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise Refusal(f"{path}: nested too deeply. Does an alias contain itself?") from None
+    except ValidationError as error:
+        # A misspelt key also leaves a required one missing; the misspelling is the cause.
+        raise Refusal(
+            f"{path}: {_explain(min(error.errors(), key=lambda e: e['type'] != 'extra_forbidden'))}."
+        ) from None
+
+
+class _Reader:
+    """YAML nodes to values. Scalars stay text for pydantic to type, so `1e-3` is a rate and `no` is still a name."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.seen = path, 0
+
+    def value(self, node: yaml.Node, free: bool = False) -> Any:
+        """`free` marks a codec's or attacker's own options, which have no schema to say what type they are."""
+        self.seen += 1
+        if self.seen > MAX_VALUES:
+            raise Refusal(f"{self.path}: more than {MAX_VALUES:,} values once its aliases are expanded. Use fewer.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, free) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, free)
+        if free and getattr(node, "style", None) is None:
+            if re.fullmatch(r"[-+]?\d+", node.value):
+                return int(node.value)
+            if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", node.value):
+                return float(node.value)
+            if node.tag.endswith((":bool", ":null")):
+                return yaml.safe_load(node.value)
+        return {} if node.tag.endswith(":null") else node.value
+
+    def mapping(self, node: yaml.MappingNode, free: bool) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in node.value:
+            name = str(key.value)
+            if name in values:
+                raise Refusal(f"{self.path}, line {key.start_mark.line + 1}: {name} is there twice; remove one.")
+            values[name] = self.value(value, free or name in ("options", "candidates"))
+        return values.pop("<<") | values if isinstance(values.get("<<"), dict) else values
+
+
+def _explain(error: Any) -> str:
+    place = [str(part) for part in error["loc"] if part not in ("[key]", "constrained-int")]
+    if error["type"] == "extra_forbidden":
+        owners: dict[str, type[schema.Settings]] = {"arms": schema.Arm, "attackers": schema.Attacker}
+        owners |= {"network": schema.Network, "training": schema.Training, "pool": schema.Pool}
+        known = list((owners[place[0 if len(place) == 3 else -2]] if place[1:] else Study).model_fields)
+        close = difflib.get_close_matches(place[-1].lower(), known, 1)
+        problem = f"unknown key; did you mean {close[0]}" if close else f"unknown key; use one of {', '.join(known)}"
+    elif error["type"] == "missing":
+        problem = "missing; add it"
+    elif error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    else:
+        given = f", not {error['input'][:40]!r}" if isinstance(error["input"], str) else ""
+        problem = error["msg"][0].lower() + error["msg"][1:] + given
+    return f"{'.'.join(place)}: {problem}" if place else problem

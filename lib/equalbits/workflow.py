@@ -1,0 +1,137 @@
+"""`equalbits run` and `equalbits seal`: decide what is left to do, hand it to Snakemake, and say how it went."""
+
+import contextlib
+import io
+import shutil
+from pathlib import Path
+
+from snakemake.utils import available_cpu_count
+
+from equalbits import files, paths, progress, record, show, steps, tables, verdict
+from equalbits.files import Refusal
+from equalbits.manifest import Manifest
+from equalbits.run import SETTINGS, Run
+
+
+def _planned(run: Run, source: Path) -> list:
+    """Every unit that takes training, once the study has passed all checks that need none."""
+    from equalbits import preflight  # PyTorch takes seconds to import, and a finished run has no use for it
+
+    run.data(run.study.split_seed(run.study.seeds[0]))
+    try:
+        preflight.check(run)
+    except Refusal as refusal:
+        raise Refusal(f"{paths.shown(source)}: {refusal}") from None
+    return preflight.units(run)
+
+
+def dry_run(run: Run, source: Path) -> None:
+    run.check_folder()
+    run.identity()
+    run.check_freeze()
+    units = [unit for unit, _ in _planned(run, source)]
+    for unit in units:
+        print(f"{'cached' if unit.ready else 'would train':12} seed {unit.seed}  {unit.name}")
+    cached = sum(unit.ready for unit in units)
+    print(f"{len(units) - cached} to train and {cached} cached in {paths.shown(run.folder)}.")
+
+
+def _snakemake(run: Run, digest: str, cores: int, options: list[str]) -> str:
+    """Run Snakemake in this process, so that nothing outlives a kill. Returns its log."""
+    from snakemake.cli import main
+
+    seeds = len(run.study.seeds)
+    abreast = max(count for count in range(1, cores + 1) if seeds % count == 0)
+    config = {"graph": steps.graph(run.study), "digest": digest, "cores": cores, "threads": cores // abreast}
+    files.write_json(run.folder / ".workflow.json", config)
+    remote = any(option.split("=")[0] in ("--executor", "-e", "--profile") for option in options)
+    arguments = ["--snakefile", paths.PACKAGE / "Snakefile", "--configfile", run.folder / ".workflow.json"]
+    arguments += ["--directory", run.folder, "--nolock", "--drop-metadata", "--scheduler", "greedy", "--cores", cores]
+    arguments += ["--jobs", 2 * seeds] if remote else []
+    log = io.StringIO()
+    with contextlib.redirect_stderr(log), contextlib.suppress(SystemExit):
+        main([*map(str, arguments), *options])
+    return log.getvalue()
+
+
+def _failure(run: Run, log: str) -> Refusal:
+    failures = [files.read_json(path) for path in sorted((run.folder / ".failures").glob("[!.]*"))]
+    if failures:
+        step, cause = failures[0]
+        advice = f"Open {paths.shown(run.folder / step)}.ipynb." if (run.folder / f"{step}.ipynb").exists() else ""
+        return Refusal(f"{step} failed. {cause} {advice}\nFinished units are kept; the same command resumes.")
+    if "Terminating processes on user request" in log:
+        raise KeyboardInterrupt
+    return Refusal("\n".join(["The run did not finish. Snakemake's last words:", *log.splitlines()[-15:]]))
+
+
+def execute(run: Run, source: Path, cores: int | None, options: list[str]) -> None:
+    folder, digest, cores = run.folder, files.digest(run.identity()), cores or available_cpu_count()
+    with run.locked():
+        run.check_freeze()
+        undone = steps.undone(folder, run.study, digest)
+        if undone or options or not _finished(folder):
+            manifest = Manifest(folder, digest, cores)
+            work = {(unit.seed, unit.name): cost for unit, cost in _planned(run, source) if not unit.ready}
+            run.begin()
+            for step in undone:
+                steps.stamp_file(folder, step).unlink(missing_ok=True)
+            for leftover in (".snakemake", ".failures"):
+                shutil.rmtree(folder / leftover, ignore_errors=True)
+            for partial in folder.rglob(".*.partial"):
+                partial.unlink(missing_ok=True)
+            manifest.save()
+            with progress.shown(folder / ".progress", work, manifest.save):
+                log = _snakemake(run, digest, cores, options)
+            if steps.undone(folder, run.study, digest):
+                with contextlib.suppress(OSError):
+                    manifest.save()
+                raise _failure(run, log)
+            manifest.save([files.read_json(folder / f"scores/seed-{seed}.json")["device"] for seed in run.study.seeds])
+        _conclude(run)
+
+
+def _finished(folder: Path) -> str | None:
+    """The digest that the run finished under, if it did."""
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        manifest = files.read_json(folder / "manifest.json")
+        return manifest["device"] and manifest["digest"]
+    return None
+
+
+def _conclude(run: Run) -> None:
+    summary = tables.read(run.folder, "summary")
+    print(
+        show.formatted(summary[["arm", "bits", "accuracy", "nll", "psnr", "excess", "attacker"]]).to_string(index=False)
+    )
+    kept = paths.outputs() / paths.slug(run.study.name)
+    if (kept / record.SUMS).exists():
+        columns = ["arm", "accuracy", "psnr"]
+        beside = summary[columns].merge(tables.read(kept, "summary")[columns], on="arm", suffixes=("", "_in_record"))
+        outcome = files.read_json(kept / "verdict.json")["outcome"]
+        print(f"\nBeside the record {paths.shown(kept)}, whose outcome is {outcome}:")
+        print(
+            show.formatted(beside[["arm", "accuracy", "accuracy_in_record", "psnr", "psnr_in_record"]]).to_string(
+                index=False
+            )
+        )
+    checks = tables.read(run.folder, "checks")
+    notes = files.read_json(run.folder / f"scores/seed-{run.study.seeds[0]}.json")["data"]["notes"]
+    notes += [f"{row.check} {row.result}: {row.detail}." for row in checks.itertuples() if row.result != "passed"]
+    print("", *notes, *verdict.in_words(files.read_json(run.folder / "verdict.json")), sep="\n")
+    print(f"\nReport: {paths.shown(run.folder / 'report.html')}")
+
+
+def seal(name: str, target: Path | None) -> Path:
+    """Seal the run in a folder, or that of a study by its name."""
+    folders = [Path(name), paths.outputs() / "runs" / paths.slug(name.removesuffix(".yml"))]
+    folder = next((folder for folder in folders if (folder / SETTINGS).exists()), None)
+    if folder is None:
+        raise Refusal(f"{name} is not a run. Give the folder that `equalbits run` wrote, or its study's name.")
+    run = Run.stored(folder)
+    with run.locked():
+        digest = _finished(run.folder)
+        undone = steps.undone(run.folder, run.study, digest or "")
+        if undone or files.read_json(run.folder / "study.json") != run.study.public():
+            raise Refusal(f"{name} is unfinished, or has changed since it finished. Run the study again, then seal it.")
+        return record.seal(run.folder, target)

@@ -1,0 +1,61 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 6. The verdict
+#
+# One pair of arms, named before the run, is read by one rule. Nothing else on this page is a claim.
+
+# %% tags=["parameters"]
+study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
+out = ""  # the run's folder, if not outputs/runs/<study>
+
+# %%
+from equalbits import figures, files, notebook, paths, show, tables, verdict
+
+run = notebook.start(paths.VERDICT, study, out)
+summary, comparisons, checks = (tables.read(run.inputs, name) for name in ("summary", "comparisons", "checks"))
+show.heading(run.study)
+
+# %%
+decided = verdict.decide(comparisons, checks, run.study)
+files.write_json(run.folder / "verdict.json", decided)
+show.say(*verdict.in_words(decided), name="verdict")
+show.table(checks[checks["result"] != "passed"])
+
+# %% [markdown]
+# ## Accuracy against leakage
+#
+# Up and to the left is better. A message on the floor FY lets the attacker draw no more than the true label would.
+
+# %%
+figures.tradeoff(summary, decided["caveat"])
+
+# %% [markdown]
+# ## Seed by seed
+#
+# A difference in leakage counts only from 0.5 dB. The intervals differ in what they take to be random.
+
+# %%
+first, second = run.study.primary
+leak = comparisons.query("first == @first and second == @second and metric == 'leak' and attacker == @tables.COUNTED")
+figures.seeds_and_intervals(leak, run.study.seeds, decided["caveat"])
+
+# %% [markdown]
+# ## Every pair
+#
+# A positive difference favours the first arm. When that arm keeps its accuracy, the outcome is **S** if it leaks less,
+# **E** if the two leak alike and **X** if it leaks more. When it loses accuracy, the outcome is **T** if it leaks less
+# and **A** otherwise. **U** is unresolved.
+
+# %%
+readings = verdict.readings(comparisons, run.study)
+tables.write(run.folder, readings=readings)
+show.table(
+    readings, "first second d_accuracy d_leak outcome db_per_point d_nll wins_on_nll d_ssim ssim_outcome", "pairs"
+)

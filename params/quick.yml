@@ -1,0 +1,14 @@
+title: The real method on a short schedule
+seeds: [1, 2]
+network: {epochs: 5}
+training: {epochs: 3}
+min_dev_accuracy: 0.70
+arms:
+  TOPK@64:
+  BOT@64:
+  LAB:
+  MATCH@64:
+  POST@6-separable: {options: {head: separable}, training: {distil: 0.7}}
+attackers: [MLP]
+primary: [TOPK@64, BOT@64]
+secondary: [[TOPK@64, MATCH@64], [POST@6-separable, TOPK@64]]

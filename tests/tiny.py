@@ -1,0 +1,74 @@
+"""Generated images, and studies small enough for tests."""
+
+import contextlib
+from pathlib import Path
+from unittest import mock
+
+import nbformat
+import numpy as np
+
+from equalbits import paths, report, steps, study_file, workflow
+from equalbits.run import Run
+
+ROOT = Path(__file__).parents[1]
+
+
+def images(classes=10, each=12, seed=0):
+    """Blocky noise over a colour for each class, so that a few steps learn something."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), each)
+    blocks = rng.integers(40, 215, (classes, 1, 1, 3))[labels] + rng.integers(-40, 40, (len(labels), 4, 4, 3))
+    return blocks.repeat(8, 1).repeat(8, 2).astype(np.uint8), labels
+
+
+def save_images(path, **size):
+    pictures, labels = images(**size)
+    np.savez(path, images=pictures, labels=labels)
+
+
+def shrunk(name, data, seeds):
+    """A bundled study with all its arms, attackers and rows, but one epoch of everything."""
+    study = study_file.load(study_file.find(name))
+    study.seeds, study.data, study.min_dev_accuracy = study.seeds[:seeds], str(data), 0
+    study.network.epochs, study.judge_epochs = 1, min(1, study.judge_epochs)
+    for arm in study.arms.values():
+        arm.training.epochs = min(1, arm.training.epochs)
+    for attacker in study.attackers.values():
+        attacker.epochs, attacker.queries = 1, min(1, attacker.queries)
+        attacker.curve = [10 * (point + 1) for point in range(len(attacker.curve))]
+    return study
+
+
+def execute_here(name, target, **parameters):
+    """Run a notebook's cells in this process. A kernel takes longer to start than a tiny study does to run."""
+    notebook, space = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4), {}
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+
+        def display(data, metadata, raw, cell=cell):
+            cell.outputs.append(nbformat.v4.new_output("display_data", data, metadata=metadata))
+
+        with mock.patch("equalbits.show.display", display), mock.patch("equalbits.figures.display", display):
+            exec(cell.source, space)
+        space |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
+    Path(target).parent.mkdir(exist_ok=True)
+    nbformat.write(notebook, target)
+    return space
+
+
+def _in_order(run, digest, cores, options):
+    with contextlib.chdir(run.folder):
+        for step in steps.undone(run.folder, run.study, digest):
+            seed, _, name = step.rpartition("/")
+            execute_here(name, f"{step}.ipynb", study=".", seed=seed and int(seed.removeprefix("seed-")))
+            if name == paths.VERDICT:
+                report.write(run.folder, run.study.name)
+            steps.stamp(run.folder, step, digest)
+    return ""
+
+
+def run_here(study):
+    """`equalbits run`, with this process in place of Snakemake and the kernels."""
+    run = Run.of(study)
+    with mock.patch("equalbits.workflow._snakemake", _in_order):
+        workflow.execute(run, Path(f"{study.name}.yml"), 1, [])
+    return run
