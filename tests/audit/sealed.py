@@ -1,0 +1,445 @@
+"""Audit the record of any study that pools no other: `python tests/audit/sealed.py RECORD_FOLDER`.
+
+Checks SHA256SUMS, then recomputes every table and the verdict from the per-image scores and the facts. It follows the
+published protocol, docs/record.md and docs/statistics.md, and shares no code with the package or the other audit.
+"""
+
+import csv
+import hashlib
+import json
+import math
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Row = dict[str, Any]
+
+RELATIVE = 1e-9  # ten significant digits round by at most 5e-10 of the value
+ABSOLUTE = 1e-10  # a bound near zero still carries the error of its t quantile
+PROSE = {"claim", "detail", "sentence", "caveat"}
+CLUTTER = {".DS_Store", ".ipynb_checkpoints", "__pycache__"}
+CASES = {"A+L+": "S", "A+L=": "E", "A+L-": "X", "A-L+": "T", "A-L=": "A", "A-L-": "A"}
+
+
+class Seed:
+    """One seed's facts and per-image scores."""
+
+    def __init__(self, record: Path, number: int) -> None:
+        self.number = number
+        self.facts = read_json(record / f"scores/seed-{number}.json")
+        self.arms: dict[str, Row] = self.facts["arms"]
+        self.images: int = self.facts["data"]["sizes"]["test"]
+        self.scores = read_scores(record / f"scores/seed-{number}.npz")
+
+    def score(self, *names: str) -> np.ndarray:
+        key = "/".join(names)
+        if key not in self.scores:
+            raise ValueError(f"seed {self.number} has no scores for {key}")
+        if names[-1] != "membership" and self.scores[key].shape != (self.images,):
+            raise ValueError(f"{key} in seed {self.number} does not have one value for each test image")
+        return self.scores[key]
+
+    def attacks(self, arm: str | None, role: str = "attack") -> dict[str, float]:
+        """The dev PSNR of each attacker of the arm with that role."""
+        attacks = self.arms[arm]["attacks"] if arm in self.arms else {}
+        return {name: attack["dev_psnr"] for name, attack in attacks.items() if attack["role"] == role}
+
+    def counted(self, arm: str, leakage: str) -> str | None:
+        attacks = self.attacks(arm)
+        return leakage if leakage in attacks else max(attacks, key=attacks.__getitem__, default=None)
+
+
+@dataclass
+class Difference:
+    """Paired differences, seeds by images, and their bounds under each interval."""
+
+    table: np.ndarray
+    bounds: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def mean(self) -> float:
+        return float(self.table.mean())
+
+    @property
+    def seeds(self) -> list[float]:
+        return self.table.mean(axis=1).tolist()
+
+    def under(self, interval: str) -> list[float]:
+        return self.bounds[interval if len(self.table) > 1 else "images"]
+
+
+Differences = dict[tuple[str, str], Difference]  # of one pair, by metric and attacker
+
+
+def read_json(path: Path) -> Row:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
+
+
+def read_scores(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path) as file:
+            return {key: file[key].astype(np.float64) for key in file.files}
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise ValueError(f"{path} is damaged") from None
+
+
+# Means and checks
+
+
+def redrawn(study: Row, seed: Seed, arm: str, attacker: str, role: str) -> Row:
+    psnr = seed.score(arm, attacker, "psnr")
+    error, floor_error = (np.mean(10 ** (-values / 10)) for values in (psnr, seed.score("F0", "floor", "psnr")))
+    row = {"attacker": attacker, "role": role, "psnr": psnr.mean(), "ssim": seed.score(arm, attacker, "ssim").mean()}
+    row |= {"excess": psnr.mean() - seed.score("FY", "floor", "psnr").mean(), "explained": 1 - error / floor_error}
+    if role in ("attack", "floor") and study["rank"]:
+        rank = seed.score(arm, attacker, "rank")
+        row |= {"median_rank": np.median(rank), "ranked_first": np.mean(rank == 1)}
+    if role in ("attack", "floor") and study["judge_epochs"]:
+        row["feature_distance"] = seed.score(arm, attacker, "feature_distance").mean()
+    return row
+
+
+def arm_rows(study: Row, seed: Seed) -> Iterator[Row]:
+    for arm, facts in seed.arms.items():
+        row = {"seed": seed.number, "arm": arm, "format": facts["options"], "linkage": facts["distinct"] / seed.images}
+        row |= {"accuracy": seed.score(arm, "correct").mean(), "nll": seed.score(arm, "nll").mean()}
+        row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
+        if not facts["attacks"]:
+            yield row | {"attacker": "", "counted": True}
+        for name, attack in facts["attacks"].items():
+            known = {key: attack[key] for key in ("pairs", "dev_psnr")}
+            counted = name == seed.counted(arm, study["leakage"])
+            yield row | known | {"counted": counted} | redrawn(study, seed, arm, name, attack["role"])
+    label_bits = (len(seed.facts["data"]["classes"]) - 1).bit_length()
+    floors = {"F0": 0, "FY": label_bits}
+    if any(attacker["loss"] == "log-mse" for attacker in study["attackers"].values()):
+        floors |= {"F0-log": 0, "FY-log": label_bits}
+    for floor, bits in floors.items():
+        row = {"seed": seed.number, "arm": floor, "bits": bits, "counted": True}
+        yield row | redrawn(study, seed, floor, "floor", "floor")
+
+
+def summary_rows(arms: list[Row]) -> Iterator[Row]:
+    for arm in dict.fromkeys(row["arm"] for row in arms):
+        rows = [row for row in arms if row["arm"] == arm and row["counted"]]
+        attackers = dict.fromkeys(row["attacker"] for row in rows if row["attacker"])
+        columns = {key for row in rows for key, value in row.items() if value is not None}
+        columns -= {"seed", "arm", "attacker", "role", "counted", "format"}
+        means = {key: np.mean([row[key] for row in rows if row.get(key) is not None]) for key in columns}
+        yield {"arm": arm, "attacker": ", ".join(attackers), "seed_count": len(rows)} | means
+
+
+def probe_rows(study: Row, seed: Seed) -> Iterator[Row]:
+    for arm in (arm for arm in study["probes"] if arm in seed.arms):
+        members, others = np.split(seed.score(arm, "membership"), 2)
+        beaten = [np.searchsorted(np.sort(others), members, side) for side in ("left", "right")]  # ties count half
+        yield {
+            "seed": seed.number,
+            "arm": arm,
+            "flip": seed.score(arm, "flip").mean(),
+            "brightness": seed.score(arm, "brightness").mean() - seed.score("FY", "brightness").mean(),
+            "membership": np.mean(beaten) / len(others),
+        }
+
+
+def finished(unit: Row | None) -> bool:
+    losses = (unit or {}).get("loss")
+    return losses is not None and all(loss is not None and math.isfinite(loss) for loss in losses)
+
+
+def check_rows(study: Row, seeds: list[Seed]) -> list[Row]:
+    arms = [facts for seed in seeds for facts in seed.arms.values()]
+    label = [(psnr, s.facts["dev"]["closed_form"]) for s in seeds for psnr in s.attacks(study["label_arm"]).values()]
+    shuffled = [p - s.facts["dev"]["F0"] for s in seeds for arm in s.arms for p in s.attacks(arm, "shuffled").values()]
+    streams = [(stream, arm["bits"]) for arm in arms for stream in arm["wire"].values()]
+    lowest = min(seed.facts["dev"]["network_accuracy"] for seed in seeds)
+    commonest, needed = max(seed.facts["dev"]["commonest_class"] for seed in seeds), study["min_dev_accuracy"]
+    holds = {
+        "V1": all(closed - psnr <= 0.2 for psnr, closed in label) if label else None,
+        "V2": bool(shuffled) and all(gain <= 0.2 for gain in shuffled),
+        "V3": all(set(arm["client_later"]) == {arm["client_frozen"]} for arm in arms),
+        "V4": all(s["sent"] == s["received"] and s["bytes"] == (s["count"] * bits + 7) // 8 for s, bits in streams),
+        "V5": len(seeds) == len(study["seeds"]) and all(finished(u) for s in seeds for u in s.facts["units"].values()),
+        "V6": lowest > commonest if needed is None else lowest >= needed,
+    }
+    words = {True: "passed", False: "failed", None: "not run"}
+    return [{"check": check, "result": words[held]} for check, held in holds.items()]
+
+
+# Differences and intervals
+
+
+def differences(study: Row, seeds: list[Seed], first: str, second: str) -> Differences:
+    found: dict[tuple[str, str], list[np.ndarray]] = {}
+    for seed in (seed for seed in seeds if first in seed.arms and second in seed.arms):
+        rows = {
+            ("accuracy", ""): 100 * (seed.score(first, "correct") - seed.score(second, "correct")),
+            ("nll", ""): seed.score(second, "nll") - seed.score(first, "nll"),
+        }
+        on_first, on_second = (seed.counted(arm, study["leakage"]) for arm in (first, second))
+        if on_first and on_second:
+            for metric, score in (("leak", "psnr"), ("ssim", "ssim")):
+                rows[metric, "counted"] = seed.score(second, on_second, score) - seed.score(first, on_first, score)
+        for name in (name for name in seed.attacks(first) if name in seed.attacks(second)):
+            rows["leak", name] = seed.score(second, name, "psnr") - seed.score(first, name, "psnr")
+        for key, row in rows.items():
+            found.setdefault(key, []).append(row)
+    return {key: Difference(np.array(rows)) for key, rows in found.items()}
+
+
+@cache
+def t_quantile(freedom: int) -> float:
+    """Student's 0.975 quantile, by bisection on the finite series for P(|T| < √f tan θ)."""
+    odd = freedom % 2
+    powers = np.arange(odd, freedom - 1, 2)
+    weights = np.cumprod(np.where(powers > 1, 1 - 1 / np.maximum(powers, 1), 1))
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        series = math.sin(angle) * np.sum(weights * math.cos(angle) ** powers)
+        inside = (angle + series) * 2 / math.pi if odd else series
+        low, high = (angle, high) if inside < 0.95 else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def t_intervals(table: np.ndarray) -> dict[str, list[float]]:
+    """The `student` and `crossed` intervals, from the mean squares of a two-way layout."""
+    k, n = table.shape
+    centred = table - table.mean()
+    seed_effect, image_effect = centred.mean(axis=1, keepdims=True), centred.mean(axis=0)
+    of_seeds = np.sum(seed_effect**2) / (k * (k - 1))
+    half = {"student": t_quantile(k - 1) * math.sqrt(of_seeds), "crossed": math.nan}
+    if n > 1:
+        noise = np.sum((centred - seed_effect - image_effect) ** 2) / ((k - 1) * (n - 1))
+        total = of_seeds + max((k * np.sum(image_effect**2) / (n - 1) - noise) / (k * n), 0)
+        share = (of_seeds / total) ** (2 - 1 / (k - 1)) if total > 0 else 0
+        half["crossed"] = (t_quantile(n - 1) + share * (t_quantile(k - 1) - t_quantile(n - 1))) * math.sqrt(total)
+    return {kind: [table.mean() - width, table.mean() + width] for kind, width in half.items()}
+
+
+def tally(rng: np.random.Generator, size: int) -> np.ndarray:
+    """How often each index occurs in each of 250 resamples."""
+    return np.array([np.bincount(row, minlength=size) for row in rng.integers(0, size, size=(250, size))], dtype=float)
+
+
+def percentiles(means: list[np.ndarray]) -> list[list[float]]:
+    return np.quantile(np.concatenate(means), [0.025, 0.975], axis=0).T.tolist()
+
+
+def add_intervals(everything: list[Difference]) -> None:
+    """Fill in all bounds. Totals are divided last, so a bound on accuracy that lies on a margin is exact."""
+    counts, n = np.array([len(d.table) for d in everything]), everything[0].table.shape[1]
+    rng, totals = np.random.default_rng(20261024), np.array([d.table.sum(axis=0) for d in everything])
+    means = [tally(rng, n) @ totals.T / (counts * n) for _ in range(40)]
+    for d, bounds in zip(everything, percentiles(means), strict=True):
+        d.bounds["images"] = bounds
+    for k in set(counts.tolist()) - {1}:
+        group = [d for d in everything if len(d.table) == k]
+        rng, stacked, means = np.random.default_rng(20261127), np.concatenate([d.table for d in group]), []
+        for _ in range(40):
+            seeds, images = tally(rng, k), tally(rng, n)
+            means.append(np.einsum("rs,rds->rd", seeds, (images @ stacked.T).reshape(250, -1, k)) / (k * n))
+        for d, bounds in zip(group, percentiles(means), strict=True):
+            d.bounds |= {"two-level": bounds} | t_intervals(d.table)
+
+
+def comparison_rows(pair: tuple[str, str], found: Differences) -> Iterator[Row]:
+    for (metric, attacker), d in found.items():
+        row = {"first": pair[0], "second": pair[1], "metric": metric, "attacker": attacker}
+        for interval, (low, high) in d.bounds.items():
+            yield row | {"interval": interval, "mean": d.mean, "low": low, "high": high, "seeds": d.seeds}
+
+
+# Rules
+
+
+def clearly(sign: int, d: Difference, interval: str, margin: float) -> bool:
+    """Whether the mean reaches the margin on that side of zero, with the interval and every seed on that side."""
+    return sign * d.mean >= margin and all(sign * value > 0 for value in d.under(interval) + d.seeds)
+
+
+def only(readings: dict[str, bool], otherwise: str) -> str:
+    held = [reading for reading, holds in readings.items() if holds]
+    return held[0] if len(held) == 1 else otherwise
+
+
+def accuracy_reading(d: Difference, interval: str) -> str:
+    return only({"A+": d.under(interval)[0] > -1, "A-": clearly(-1, d, interval, 1)}, "A?")
+
+
+def leak_reading(d: Difference, interval: str, margin: float = 0.5) -> str:
+    equal = all(abs(bound) < margin for bound in d.under(interval))
+    return only({"L+": clearly(1, d, interval, margin), "L=": equal, "L-": clearly(-1, d, interval, margin)}, "L?")
+
+
+def sealed_rule(found: Differences, interval: str, metric: str = "leak", margin: float = 0.5) -> str:
+    accuracy, leak = found["accuracy", ""], found[metric, "counted"]
+    return CASES.get(accuracy_reading(accuracy, interval) + leak_reading(leak, interval, margin), "U")
+
+
+def replication_rule(found: Differences, interval: str) -> str:
+    leak = found["leak", "counted"]
+    low, high = leak.under(interval)
+    if low > 0:
+        return "R1" if leak.mean >= 0.5 else "R2"
+    return "R4" if high < 0 else "R3"
+
+
+def reading_row(pair: tuple[str, str], found: Differences, interval: str) -> Row:
+    row: Row = {"first": pair[0], "second": pair[1], "wins_on_nll": clearly(1, found["nll", ""], interval, 0.02)}
+    row |= {f"d_{metric}": d.mean for (metric, attacker), d in found.items() if attacker in ("", "counted")}
+    if "d_leak" in row:
+        row |= {"outcome": sealed_rule(found, interval), "ssim_outcome": sealed_rule(found, interval, "ssim", 0.02)}
+        row["db_per_point"] = -row["d_leak"] / row["d_accuracy"] if row["outcome"] == "T" else None
+    return row
+
+
+def verdict_row(study: Row, first_seed: Seed, found: Differences, valid: bool) -> Row:
+    rules = {"sealed": sealed_rule, "replication": replication_rule}
+    (first, second), accuracy, leak = study["primary"], found["accuracy", ""], found["leak", "counted"]
+    interval = study["interval"] if len(leak.table) > 1 else "images"
+    row = {"study": study["name"], "first": first, "second": second, "rule": study["rule"], "interval": interval}
+    row |= {"valid": valid, "outcome": rules[study["rule"]](found, interval) if valid else "void"}
+    row |= {"accuracy_reading": accuracy_reading(accuracy, interval), "leak_reading": leak_reading(leak, interval)}
+    for key, d in (("d_accuracy", accuracy), ("d_leak", leak)):
+        row |= {key: d.mean, f"{key}_ci": d.under(interval), f"{key}_seeds": d.seeds}
+    if valid:
+        row |= {f"outcomes.{name}.{kind}": rule(found, kind) for name, rule in rules.items() for kind in leak.bounds}
+    shared = study["attackers"].keys() & first_seed.attacks(first).keys() & first_seed.attacks(second).keys()
+    if len(shared) > 1:
+        counted, others = leak.seeds[0], [found["leak", name].seeds[0] for name in shared]
+        row["decoder_dependent"] = any(other * counted < 0 or abs(other - counted) > 1 for other in others)
+    return row
+
+
+# Comparing with the record
+
+
+def agrees(reported: Any, expected: Any) -> bool:
+    """Whether a CSV cell or JSON value shows the expected one. Empty, null and absent all mean "does not apply"."""
+    if expected in (None, "") or (isinstance(expected, float) and math.isnan(expected)):
+        return reported is None or str(reported).lower() in ("", "nan")
+    try:
+        if isinstance(expected, list):
+            parts = reported.split() if isinstance(reported, str) else reported
+            return all(agrees(part, value) for part, value in zip(parts, expected, strict=True))
+        if isinstance(expected, dict):
+            return json.loads(reported) == expected
+        if isinstance(expected, bool | str):
+            return str(reported) == str(expected)
+        return math.isclose(float(reported), expected, rel_tol=RELATIVE, abs_tol=ABSOLUTE)
+    except (TypeError, ValueError):
+        return False
+
+
+def flattened(tree: Row, prefix: str = "") -> Row:
+    flat = {}
+    for key, value in tree.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+@dataclass
+class Audit:
+    """Counts the values compared, and prints each disagreement."""
+
+    record: Path
+    values: int = 0
+    faults: int = 0
+
+    def fault(self, message: str) -> None:
+        self.faults += 1
+        print(message)
+
+    def hashes(self) -> None:
+        lines = (self.record / "SHA256SUMS").read_text(encoding="utf-8").splitlines()
+        listed = {line[66:]: line[:64] for line in lines}
+        paths = (path.relative_to(self.record) for path in self.record.rglob("*") if path.is_file())
+        present = {path.as_posix() for path in paths if CLUTTER.isdisjoint(path.parts)} - {"SHA256SUMS"}
+        for name in sorted(present | listed.keys()):
+            self.values += 1
+            if name not in present:
+                self.fault(f"{name}: missing")
+            elif name not in listed:
+                self.fault(f"{name}: not in SHA256SUMS")
+            elif hashlib.sha256((self.record / name).read_bytes()).hexdigest() != listed[name]:
+                self.fault(f"{name}: does not match SHA256SUMS")
+
+    def row(self, where: str, reported: Row, expected: Row) -> None:
+        for key in sorted((reported.keys() | expected.keys()) - PROSE):
+            self.values += expected.get(key) not in (None, "")
+            if not agrees(reported.get(key), expected.get(key)):
+                self.fault(f"{where}: {key} is {reported.get(key)!r}, recomputed {expected.get(key)}")
+
+    def table(self, name: str, keys: list[str], rows: list[Row]) -> None:
+        expected = {tuple(str(row[key]) for key in keys): row for row in rows}
+        with (self.record / name).open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file, restkey="a cell beyond the last column", restval=""):
+                which = tuple(row.pop(key, "") for key in keys)
+                if which in expected:
+                    values = {key: value for key, value in expected.pop(which).items() if key not in keys}
+                    self.row(f"{name} {which}", row, values)
+                else:
+                    self.fault(f"{name} {which}: extra row")
+        for which in expected:
+            self.fault(f"{name} {which}: missing row")
+
+    def run(self) -> None:
+        self.hashes()
+        study, verdict = read_json(self.record / "study.json"), read_json(self.record / "verdict.json")
+        if study["pool"]:
+            raise ValueError("this study pools another record; use replication.py")
+        # Only a void record may lack a seed, and then V5 must say so.
+        there = [n for n in study["seeds"] if verdict["valid"] or (self.record / f"scores/seed-{n}.json").exists()]
+        seeds = [Seed(self.record, number) for number in there]
+        arms, checks = [row for seed in seeds for row in arm_rows(study, seed)], check_rows(study, seeds)
+        pairs = {(a, b): differences(study, seeds, a, b) for a, b in [study["primary"], *study["secondary"]]}
+        add_intervals([d for found in pairs.values() for d in found.values()])
+        comparisons = [row for pair, found in pairs.items() for row in comparison_rows(pair, found)]
+        readings = [reading_row(pair, found, study["interval"]) for pair, found in pairs.items() if found]
+        tables = {
+            "arms.csv": (["seed", "arm", "attacker"], arms),
+            "tables/summary.csv": (["arm"], list(summary_rows(arms))),
+            "tables/probes.csv": (["seed", "arm"], [row for seed in seeds for row in probe_rows(study, seed)]),
+            "tables/checks.csv": (["check"], checks),
+            "tables/comparisons.csv": (["first", "second", "metric", "attacker", "interval"], comparisons),
+            "readings.csv": (["first", "second"], readings),
+        }
+        for name, (keys, rows) in tables.items():
+            self.table(name, keys, rows)
+        for name in sorted({f"tables/{path.name}" for path in self.record.glob("tables/*.csv")} - tables.keys()):
+            self.fault(f"{name}: extra table")
+        valid = all(check["result"] != "failed" for check in checks)
+        self.row(
+            "verdict.json", flattened(verdict), verdict_row(study, seeds[0], pairs[tuple(study["primary"])], valid)
+        )
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit("usage: python tests/audit/sealed.py RECORD_FOLDER")
+    audit = Audit(Path(sys.argv[1]))
+    try:
+        audit.run()
+    except FileNotFoundError as error:
+        sys.exit(f"cannot finish the audit: {error.filename} is missing")
+    except KeyError as error:
+        sys.exit(f"cannot finish the audit: the record lacks {error}")
+    except (OSError, ValueError, TypeError, IndexError, csv.Error) as error:
+        sys.exit(f"cannot finish the audit: {error}")
+    print(f"{audit.values} values recomputed, {audit.faults} disagree")
+    return 1 if audit.faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
