@@ -1,7 +1,7 @@
 title: The real method on a short schedule
 seeds: [1, 2]
-network: {epochs: 5}
-training: {epochs: 3}
+network: {epochs: 4}
+training: {epochs: 2}
 min_dev_accuracy: 0.70
 arms:
   TOPK@64:

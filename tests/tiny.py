@@ -1,11 +1,13 @@
 """Generated images, and studies small enough for tests."""
 
 import contextlib
+import re
 from pathlib import Path
 from unittest import mock
 
 import nbformat
 import numpy as np
+from filelock import FileLock
 
 from equalbits import paths, report, steps, study_file, workflow
 from equalbits.run import Run
@@ -14,10 +16,10 @@ ROOT = Path(__file__).parents[1]
 
 
 def images(classes=10, each=12, seed=0):
-    """Blocky noise over a colour for each class, so that a few steps learn something."""
+    """Blocky noise over a faint colour for each class. Grey is then a good guess, so one epoch passes V1 and V2."""
     rng = np.random.default_rng(seed)
     labels = np.repeat(np.arange(classes), each)
-    blocks = rng.integers(40, 215, (classes, 1, 1, 3))[labels] + rng.integers(-40, 40, (len(labels), 4, 4, 3))
+    blocks = rng.integers(118, 138, (classes, 1, 1, 3))[labels] + rng.integers(-100, 100, (len(labels), 4, 4, 3))
     return blocks.repeat(8, 1).repeat(8, 2).astype(np.uint8), labels
 
 
@@ -72,3 +74,17 @@ def run_here(study):
     with mock.patch("equalbits.workflow._snakemake", _in_order):
         workflow.execute(run, Path(f"{study.name}.yml"), 1, [])
     return run
+
+
+def examples(language):
+    """The manual's code blocks, to be run as they are written."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/own-work.md").read_text(), re.DOTALL)
+
+
+def once(folder, make):
+    """Have one test worker make a folder that all of them need."""
+    with FileLock(f"{folder}.lock"):
+        if not Path(f"{folder}.made").exists():
+            make(folder)
+            Path(f"{folder}.made").touch()
+    return folder

@@ -1,11 +1,9 @@
 """Run one step through papermill. Snakemake calls this, in the run's folder, on whichever machine it picks."""
 
 import os
-import re
 import sys
 import tempfile
-import threading
-import time
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +15,6 @@ from nbclient.exceptions import DeadKernelError
 
 from equalbits import files, paths, progress, report, steps
 from equalbits.files import Refusal
-from equalbits.run import Run
-
-FAILURES = ".failures"
-
-
-def _die_with_parent() -> None:
-    """After `kill -9` of the command, stop too. The kernel watches this process in the same way."""
-    parent = os.getppid()
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
 
 
 def _save(notebook: Any, target: Path) -> None:
@@ -41,55 +28,54 @@ def _save(notebook: Any, target: Path) -> None:
     files.write(target, nbformat.writes(notebook) + "\n")
 
 
-def execute(step: str) -> None:
-    folder, _, name = step.rpartition("/")
-    parameters = {"study": "."} | ({"seed": int(folder.removeprefix("seed-"))} if folder else {})
-    with tempfile.TemporaryDirectory() as scratch:
+def execute(step: str, digest: str, scratch: Path) -> None:
+    class Kernel(AsyncKernelManager):
+        """This very Python, whatever kernels the user has registered, over IPC so that kernels share no ports."""
 
-        class Kernel(AsyncKernelManager):
-            """This very Python, whatever kernels the user has registered, over IPC so that kernels share no ports."""
+        def __init__(self, **settings: Any) -> None:
+            own = KernelSpecManager(kernel_dirs=[])
+            super().__init__(**settings, kernel_spec_manager=own, transport="ipc", ip=str(scratch / "kernel"))
 
-            def __init__(self, **settings: Any) -> None:
-                own = KernelSpecManager(kernel_dirs=[])
-                super().__init__(**settings, kernel_spec_manager=own, transport="ipc", ip=f"{scratch}/kernel")
-
-        draft = Path(scratch) / "draft.ipynb"
-        try:
-            papermill.execute_notebook(
-                paths.BUNDLE / "notebooks" / f"{name}.ipynb",
-                draft,
-                parameters,
-                progress_bar=False,
-                request_save_on_cell_execute=False,
-                start_timeout=300,
-                kernel_manager_class=Kernel,
-                extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"],
-            )
-        except papermill.PapermillExecutionError as error:
-            cause = re.sub(r"^Refusal: ", "", f"{error.ename}: {error.evalue}").rstrip(".")
-            raise Refusal(f"{cause}.") from None
-        except DeadKernelError:
-            raise Refusal(
-                "The notebook's kernel died. The usual cause is too little memory; try fewer --cores."
-            ) from None
-        finally:
-            if draft.exists():
-                _save(nbformat.read(draft, 4), Path(f"{step}.ipynb"))
+    (folder, _, name), draft = step.rpartition("/"), scratch / "draft.ipynb"
+    try:
+        papermill.execute_notebook(
+            paths.BUNDLE / "notebooks" / f"{name}.ipynb",
+            draft,
+            {"study": "."} | ({"seed": int(folder.removeprefix("seed-"))} if folder else {}),
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+            start_timeout=300,
+            kernel_manager_class=Kernel,
+            extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"],
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = f"{error.ename}: {error.evalue}".removeprefix("Refusal: ").rstrip(".")
+        raise Refusal(f"{cause}.") from None
+    except DeadKernelError:
+        raise Refusal("Its kernel died. The usual cause is too little memory; try fewer --cores.") from None
+    finally:
+        if draft.exists():
+            _save(nbformat.read(draft, 4), Path(f"{step}.ipynb"))
     if name == paths.VERDICT:
-        report.write(Path(), Run.stored(Path()).study.name)
+        report.write(Path(), files.read_json(Path("study.json"))["name"])
+    steps.stamp(Path(), step, digest)
 
 
 def main(step: str, digest: str) -> int:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    os.environ[progress.VARIABLE] = str(Path(".progress").resolve())
+    """The notebook runs on a thread, so that this one can leave at once on Ctrl-C or when the command is killed."""
+    os.environ[progress.VARIABLE], parent = str(Path(".progress").resolve()), os.getppid()
     try:
-        execute(step)
-        steps.stamp(Path(), step, digest)
+        with tempfile.TemporaryDirectory() as scratch:
+            work = futures.ThreadPoolExecutor().submit(execute, step, digest, Path(scratch))
+            while futures.wait([work], timeout=0.2).not_done:
+                if os.getppid() != parent:
+                    return 1
+            work.result()
     except KeyboardInterrupt:
         return 130
     except (Refusal, OSError) as error:
         try:
-            files.write_json(Path(FAILURES) / paths.slug(step), [step, str(error)])
+            files.write_json(Path(steps.FAILURES) / paths.slug(step), [step, str(error)])
         except OSError:
             print(f"{step}: {error}", file=sys.stderr)
         return 1
@@ -97,4 +83,4 @@ def main(step: str, digest: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    os._exit(main(*sys.argv[1:]))  # without waiting for the thread; the kernel follows when its parent is gone

@@ -7,6 +7,7 @@ from pathlib import Path
 from IPython import get_ipython
 
 from equalbits import files, paths, record, study_file
+from equalbits.datasets import NAMED
 from equalbits.files import Refusal
 from equalbits.run import SETTINGS, Run
 from equalbits.study import Study
@@ -24,7 +25,10 @@ def _check_parameters(known: list[str]) -> None:
 def _review(folder: Path, stage: str, out: str) -> Run:
     """A rerun of one notebook from a record, which writes elsewhere."""
     record.require_intact(folder)
-    study = Study.model_validate(files.read_json(folder / "study.json"), context={"folder": folder / "code"})
+    settings = files.read_json(folder / "study.json")
+    study = Study.model_validate(settings, context={"folder": folder / "code"})
+    if study.data not in NAMED:  # a record holds no data set, so one's own is looked for in the current directory
+        study.data = str(Path(settings["data"]).resolve())
     run = Run.of(study.model_copy(update={"name": f"{study.name}-review"}), out)
     run.study, run.stage, run.record = study, stage, folder.resolve()
     run.check_folder()

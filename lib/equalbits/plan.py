@@ -130,12 +130,15 @@ class Plan:
         return self._unit(CODECS, "weights", arm.learns, place, settings, [self.network_unit()], "arms", file)
 
     def codec_unit(self, arm: str) -> Unit:
+        if (known := self._made.get(("codec", arm))) and known.ready:  # every later unit's key starts from this one
+            return known
         name, place, (kind, file) = f"{arm} codec", f"{slug(arm)}/codec", self._codec(arm)
         spec = self.study.arms[arm]
         outlines = [self.outline(arm, options) for options in self.candidates(arm)]
         inputs = [self.network_unit(), *(self.weights_unit(outline) for outline in outlines if outline.trains)]
         settings = [kind.__name__, spec.cap, spec.training.model_dump(), [outline.options for outline in outlines]]
-        return self._unit(CODECS, "codec", name, place, settings, inputs, "arms", file)
+        unit = self._made["codec", arm] = self._unit(CODECS, "codec", name, place, settings, inputs, "arms", file)
+        return unit
 
     def fitted(self, arm: str, network: Network | None = None) -> Arm:
         """The chosen candidate as it was saved. Without a network it can decode and serve, but has no client."""

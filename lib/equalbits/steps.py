@@ -1,13 +1,18 @@
 """A step is one notebook for one seed, or for the study. Its stamp holds the hashes of what it wrote."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from equalbits import files, record
 from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, VERDICT
-from equalbits.study import Study
+
+if TYPE_CHECKING:  # every notebook's launcher imports this module, and should not wait for pydantic
+    from equalbits.study import Study
+
+FAILURES = ".failures"
 
 
-def graph(study: Study) -> dict[str, list[str]]:
+def graph(study: "Study") -> dict[str, list[str]]:
     """Each step and those it waits for, earliest first. A step is named as its notebook is, within the run."""
     first, choosing = study.seeds[0], any(len(arm.candidates) > 1 for arm in study.arms.values())
     needs: dict[str, list[str]] = {}
@@ -36,7 +41,7 @@ def stamp(folder: Path, step: str, digest: str) -> None:
     files.write_json(stamp_file(folder, step), {"digest": digest, "files": _written(folder, step)})
 
 
-def undone(folder: Path, study: Study, digest: str) -> list[str]:
+def undone(folder: Path, study: "Study", digest: str) -> list[str]:
     """The steps to run. Contents decide: file times mean nothing after a copy or a clone."""
     waiting: list[str] = []
     for step, needs in graph(study).items():

@@ -58,7 +58,7 @@ Pair = Annotated[Names, Field(min_length=2, max_length=2), AfterValidator(_disti
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
 
 
 class Network(Settings):

@@ -55,7 +55,7 @@ def _snakemake(run: Run, digest: str, cores: int, options: list[str]) -> str:
 
 
 def _failure(run: Run, log: str) -> Refusal:
-    failures = [files.read_json(path) for path in sorted((run.folder / ".failures").glob("[!.]*"))]
+    failures = [files.read_json(path) for path in sorted((run.folder / steps.FAILURES).glob("[!.]*"))]
     if failures:
         step, cause = failures[0]
         advice = f"Open {paths.shown(run.folder / step)}.ipynb." if (run.folder / f"{step}.ipynb").exists() else ""
@@ -76,7 +76,7 @@ def execute(run: Run, source: Path, cores: int | None, options: list[str]) -> No
             run.begin()
             for step in undone:
                 steps.stamp_file(folder, step).unlink(missing_ok=True)
-            for leftover in (".snakemake", ".failures"):
+            for leftover in (".snakemake", steps.FAILURES):
                 shutil.rmtree(folder / leftover, ignore_errors=True)
             for partial in folder.rglob(".*.partial"):
                 partial.unlink(missing_ok=True)

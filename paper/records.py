@@ -1,0 +1,69 @@
+"""The paper's only source of numbers: verified records, and the named outputs of their executed notebooks."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from equalbits import files, paths, record, show, tables
+
+FIGURES = Path("_figures")
+
+
+def say(*sentences: str) -> None:
+    print(" ".join(filter(None, sentences)), end="\n\n")
+
+
+def table(rows: pd.DataFrame | str, label: str, caption: str) -> None:
+    print(
+        rows if isinstance(rows, str) else show.markdown(rows), f": {caption} {{#tbl-{label}}}", sep="\n\n", end="\n\n"
+    )
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        record.require_intact(folder)
+        self.folder, self.name = folder, folder.name
+        self.study, self.verdict, self.manifest = (
+            files.read_json(folder / f"{name}.json") for name in ("study", "verdict", "manifest")
+        )
+        self.facts = [files.read_json(folder / f"scores/seed-{seed}.json") for seed in self.study["seeds"]]
+        self.arms = tables.read(folder, "summary").set_index("arm")
+        self.comparisons = tables.read(folder, "comparisons").fillna({"attacker": ""})
+        kind = "preregistered" if self.study["preregistration"] else "exploratory"
+        # Said under every figure and table, so that none can be quoted without it.
+        self.source = f"From `{self.name}` ({kind}). {self.verdict['caveat']}".strip()
+
+    def has(self, *arms: str) -> bool:
+        return all(arm in self.arms.index for arm in arms)
+
+    def difference(self, pair: Any, metric: str, attacker: str | None = None, interval: str | None = None) -> Any:
+        """A row of the comparisons, or None. By default, under the counted attackers and the study's interval."""
+        attacker = attacker or (tables.COUNTED if metric in ("leak", "ssim") else "")
+        key = [*pair, metric, attacker, interval or self.verdict["interval"]]
+        rows = self.comparisons[(self.comparisons.iloc[:, :5] == key).all(axis=1)]
+        return None if rows.empty else rows.iloc[0]
+
+    def output(self, notebook: str, name: str) -> dict[str, Any] | None:
+        cells = files.read_json(self.folder / f"{notebook}.ipynb")["cells"]
+        outputs = (output for cell in cells for output in cell.get("outputs", []))
+        return next((output["data"] for output in outputs if output["metadata"].get("name") == name), None)
+
+    def words(self) -> str:
+        return "".join((self.output(paths.VERDICT, "verdict") or {})["text/markdown"])
+
+    def table(self, notebook: str, name: str, caption: str) -> None:
+        if data := self.output(notebook, name):
+            table("".join(data["text/markdown"]), f"{self.name}-{name}", f"{caption} {self.source}")
+
+    def figure(self, notebook: str, name: str, caption: str, width: int = 90) -> None:
+        if data := self.output(notebook, name):
+            files.write(path := FIGURES / f"{self.name}-{name}.png", base64.b64decode(data["image/png"]))
+            say(f"![{caption} {self.source}]({path}){{#fig-{self.name}-{name} width={width}%}}")
+
+
+def load() -> dict[str, Record]:
+    """Every record. One that does not verify stops the render."""
+    folders = [path for path in sorted(paths.outputs().glob("[!.]*")) if path.is_dir() and path.name != "runs"]
+    return {folder.name: Record(folder) for folder in folders}

@@ -1,0 +1,17 @@
+title: A residual network
+preregistration: ../paper/preregistrations/descriptive.md
+seeds: [20270151, 20270152, 20270153]
+network: {residual: true}
+min_dev_accuracy: 0.80
+arms:
+  TOPK@64:
+  MATCH@64:
+  BOT@64:
+  POST@6-separable: {options: {head: separable}, training: {epochs: 30, distil: 0.7, rate: 5e-3}}
+  LAB:
+attackers:
+  MLP:
+  MLP-query: {model: MLP, loss: log-mse, queries: 8, epochs: 6}
+  Decoder-S: {arms: [TOPK@64, MATCH@64, BOT@64, POST@6-separable]}
+secondary: [[TOPK@64, BOT@64], [POST@6-separable, TOPK@64]]
+keep_weights: false

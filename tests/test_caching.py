@@ -1,0 +1,229 @@
+"""What trains again, and what never does. These runs execute the notebooks' cells in the test's own process."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tiny
+from equalbits import cli, files, paths, run, study_file, tables
+from equalbits.files import Refusal
+from equalbits.plan import Plan
+
+STUDY = """\
+seeds: 1
+data: images.npz
+network: {epochs: 1}
+training: {epochs: 1}
+min_dev_accuracy: 0
+attackers: {MLP: {epochs: 1}}
+arms:
+  SIGNS@8: {codec: signs.py:Signs}
+  LAB:
+"""
+SIGNS = {"SIGNS@8 epochs=1", "MLP on SIGNS@8", "MLP-shuffled on SIGNS@8"}
+
+
+def execute():
+    return tiny.run_here(study_file.load(Path("mine.yml")))
+
+
+@pytest.fixture
+def done(workshop, shared):
+    """A finished run, copied to a new place with new file times."""
+
+    def make(folder):
+        Path("signs.py").write_text(tiny.examples("python")[0])
+        Path("mine.yml").write_text(STUDY)
+        execute()
+        shutil.copytree(workshop, folder)
+
+    shutil.copytree(tiny.once(shared / "done", make), workshop, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    return workshop / "outputs/runs/mine"
+
+
+def would_train(capsys):
+    capsys.readouterr()
+    assert cli.main(["run", "mine.yml", "--dry-run"]) == 0
+    return set(re.findall(r"would train +seed 1 +(.*)", capsys.readouterr().out))
+
+
+def units(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
+
+
+def edit(path, old, new):
+    assert old in Path(path).read_text()
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+def test_an_added_arm_trains_alone_and_leaves_the_other_numbers_as_they_were(done, capsys):
+    before, numbers = units(done), tables.read(done, "summary")
+    assert would_train(capsys) == set()
+    Path("mine.yml").write_text(STUDY + "  BOT@16:\n  TOPK@16:\n")
+    assert would_train(capsys) == {"BOT@16 epochs=1", "MLP on BOT@16", "MLP on TOPK@16"}
+    execute()
+    assert before.items() < units(done).items()
+    assert len(numbers.merge(tables.read(done, "summary"))) == len(numbers)
+
+
+def test_editing_a_codec_retrains_what_depends_on_it_and_editing_a_comment_nothing(done, capsys):
+    edit("signs.py", "# the server: logits", "# reworded")
+    assert would_train(capsys) == set()
+    edit("signs.py", "nn.ReLU()", "nn.GELU()")
+    assert would_train(capsys) == SIGNS
+
+
+def test_editing_a_file_that_a_codec_imports_retrains_it(done, capsys):
+    Path("beside.py").write_text("GAIN = 1\n")
+    edit("signs.py", "from torch import nn", "import beside\nfrom torch import nn")
+    execute()
+    Path("beside.py").write_text("GAIN = 2\n")
+    assert would_train(capsys) == SIGNS
+
+
+def test_editing_a_plot_retrains_nothing_and_editing_the_method_does(done, capsys, monkeypatch):
+    def reword(old, new):
+        cells = {name: json.loads(json.dumps(original(name)).replace(old, new)) for name in paths.NOTEBOOKS}
+        assert cells != {name: original(name) for name in paths.NOTEBOOKS}
+        monkeypatch.setattr(run, "_cells", cells.get)
+
+    original = run._cells
+    reword("figures.panel(", "figures.other(")
+    assert would_train(capsys) == set()
+    reword("test[:8]", "test[:9]")
+    assert would_train(capsys) == {f"{by} on {arm}" for by in ("MLP", "MLP-shuffled") for arm in ("SIGNS@8", "LAB")}
+
+
+def test_no_unit_depends_on_the_code_that_draws_or_tabulates():
+    from equalbits.units import code_closure
+
+    roots = [paths.PACKAGE / f"{name}.py" for name in ("network", "arms", "attack", "scores", "probes")]
+    reached = {path.stem for path in code_closure(*roots)}
+    assert {"train", "layers", "device", "wire", "objectives", "data"} <= reached
+    assert not reached & {"figures", "show", "tables", "report"}
+
+
+def test_other_images_retrain_everything(done, capsys):
+    tiny.save_images("images.npz", seed=1)
+    assert would_train(capsys) > SIGNS | {"network"}
+
+
+def test_truncated_and_altered_files_are_made_again_with_the_same_numbers(done, capsys):
+    numbers = (done / "arms.csv").read_text()
+    cut, flipped = done / "seed-1/attackers/LAB/MLP.safetensors", done / "seed-1/codecs/SIGNS@8/test.safetensors"
+    cut.write_bytes(cut.read_bytes()[:-1])
+    whole = flipped.read_bytes()
+    flipped.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    label = done / "seed-1/server/LAB.safetensors"
+    label.write_bytes(label.read_bytes().replace(b'\\"distinct\\": ', b'\\"distinct\\":9'))
+    (done / "arms.csv").write_text("forged")
+    assert "MLP on LAB" in would_train(capsys)
+    execute()
+    assert (done / "arms.csv").read_text() == numbers
+
+
+def test_a_frozen_study_refuses_any_change_after_it_began(done):
+    Path("plan.md").write_text("We expect nothing.")
+    Path("mine.yml").write_text(STUDY + "preregistration: plan.md\n")
+    with pytest.raises(Refusal, match="results from before the freeze"):
+        execute()
+    shutil.rmtree(done)
+    frozen = run.Run.of(study_file.load(Path("mine.yml")))
+    frozen.begin()
+    assert files.read_json(done / "freeze.json")["plan"] == files.sha256(Path("plan.md"))
+    changes = {"plan": ("plan.md", "nothing", "S"), "parameters": ("mine.yml", "seeds: 1", "seeds: 2")}
+    for part, (path, old, new) in (changes | {"code": ("signs.py", "ReLU", "GELU")}).items():
+        edit(path, old, new)
+        with pytest.raises(Refusal, match=f"frozen, and its {part} changed"):
+            execute()
+        edit(path, new, old)
+
+
+@pytest.mark.parametrize("stage", [None, *paths.NOTEBOOKS[:4], paths.VERDICT])
+def test_test_labels_are_out_of_reach_outside_stats(done, stage):
+    opened = run.Run(study_file.load(Path("mine.yml")), done, stage)
+    assert Plan(opened).data.test.labels is None
+    with pytest.raises(Refusal, match="Only 05_stats"):
+        opened.test_labels()
+
+
+@pytest.mark.parametrize("stage", paths.NOTEBOOKS[1:])
+def test_a_notebook_without_its_inputs_names_the_command_that_makes_them(done, stage):
+    with pytest.raises(Refusal, match="Make it with `equalbits run"):
+        tiny.execute_here(stage, "out.ipynb", study="mine.yml", out="empty")
+
+
+def test_a_run_never_writes_into_a_folder_of_other_files(done, capsys):
+    assert cli.main(["run", "mine.yml", "--out", "."]) == 1
+    assert "holds other files" in capsys.readouterr().err and not Path("study.json").exists()
+
+
+def failed_checks(folder):
+    tiny.execute_here(paths.STATS, "out.ipynb", study="mine.yml")
+    tiny.execute_here(paths.VERDICT, "out.ipynb", study="mine.yml")
+    checks, verdict = tables.read(folder, "checks"), files.read_json(folder / "verdict.json")
+    failed = checks["check"][checks["result"] != "passed"].tolist()
+    assert (verdict["valid"], verdict["outcome"] == "void") == (not failed, bool(failed))
+    return failed
+
+
+def plant_blind_decoder(patch):
+    patch.setattr("equalbits.attack.Attempt.redraw", lambda self, messages: 0 * tiny.images()[0][: len(messages)])
+
+
+def plant_leaking_control(patch):
+    from equalbits.attack import Attempt
+
+    redraw, dev = Attempt.redraw, Plan(run.Run.of(study_file.load(Path("mine.yml")))).data.dev.images
+    patch.setattr(Attempt, "redraw", lambda s, m: dev if "shuffled" in s.name and len(m) == len(dev) else redraw(s, m))
+
+
+def plant_unfrozen_client(patch):
+    from equalbits import arms
+
+    course = arms.course
+    patch.setattr(arms, "course", lambda some, network, splits: course(some, network.train(), splits))
+    patch.setattr(arms.Arm, "_check_alone", lambda *_: None)
+
+
+def plant_lossy_wire(patch):
+    from equalbits import wire
+
+    pack = wire.pack
+    patch.setattr(wire, "pack", lambda fields, widths: pack(fields, widths) & 0x77)
+
+
+def plant_unfinished_unit(patch):
+    from equalbits import train
+
+    end = train._Pupil.end_epoch
+    patch.setattr(
+        train._Pupil, "end_epoch", lambda self, epoch: [end(self, epoch), self.job.history["loss"].clear()][0]
+    )
+
+
+def plant_weak_network(patch):
+    edit("mine.yml", "min_dev_accuracy: 0", "min_dev_accuracy: 1")
+
+
+@pytest.mark.parametrize(
+    ("plant", "stage", "expected"),
+    [
+        (lambda patch: None, 4, []),
+        (plant_blind_decoder, 3, ["V1"]),
+        (plant_leaking_control, 3, ["V2"]),
+        (plant_unfrozen_client, 1, ["V3"]),
+        (plant_lossy_wire, 1, ["V4"]),
+        (plant_unfinished_unit, 3, ["V5"]),
+        (plant_weak_network, 4, ["V6"]),
+    ],
+)
+def test_each_check_fails_on_its_own_fault_and_voids_the_verdict(done, monkeypatch, plant, stage, expected):
+    plant(monkeypatch)
+    for name in paths.NOTEBOOKS[stage:4]:
+        shutil.rmtree(done / "seed-1" / name[3:])
+        tiny.execute_here(name, "out.ipynb", study="mine.yml")
+    assert failed_checks(done) == expected
