@@ -7,14 +7,16 @@ import torch
 from scipy.spatial.distance import cdist
 
 import tiny
-from equalbits import arms, device
+from equalbits import arms, attackers, device
+from equalbits.attack import Attempt, Pairs
 from equalbits.calibration import best_temperature
 from equalbits.codecs import BUILT_IN, Codec, Setup, quantise, symbolic
+from equalbits.codecs.base import state
 from equalbits.data import Split
 from equalbits.files import Refusal
 from equalbits.network import Network, fingerprint
 from equalbits.objectives import Objective, distance_correlation
-from equalbits.study import Training
+from equalbits.study import Attack, Training
 from equalbits.train import seeded, train
 
 
@@ -216,3 +218,29 @@ def test_a_faulty_codec_is_stopped_by_name(fault, cause):
 def test_a_codec_over_its_cap_is_stopped_by_name():
     with pytest.raises(Refusal, match="Arm mine: its format takes 10 bits, over its cap of 9"):
         build(Honest, 9)
+
+
+def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
+    monkeypatch.setattr(device, "has_bf16", lambda: True)
+    network, split = setting()[0], Split(*tiny.images(10, 1))
+    splits, training = arms.Splits.of(network.client, split, split), Training(epochs=1, distil=0.5, decorrelate=1)
+    built = [build(kind, 16, training=training) for kind in BUILT_IN]
+    built.append(build("BOT", 64, training=Training(epochs=1, adversary=1, end_to_end=True), depth=4))
+    images = device.resident(split.images)
+    pairs = Pairs(device.resident(torch.eye(2).repeat(5, 1)), images)
+    attempts = [
+        Attempt(
+            name,
+            attackers.BUILT_IN[name],
+            Attack(name=name, attacker={"model": name, "epochs": 1}),
+            pairs,
+            pairs,
+            images,
+            1,
+        )
+        for name in ("MLP", "Decoder-S")
+    ]
+    assert len(list(train([arms.course(built, network, splits), *(each.course for each in attempts)], 1))) == 10
+    for arm in built:
+        arm.fit(state(arm.learned), splits)
+        assert arm.answer(arm.transmit(splits.dev.features))[0].dtype == np.float32

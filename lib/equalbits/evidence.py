@@ -61,7 +61,8 @@ def _closed_form(plan: Plan, targets: np.ndarray) -> float | None:
         return None
     arm = plan.fitted(plan.study.label_arm)
     groups = wire.identities(np.concatenate([plan.messages(arm, part).bits() for part in ("pairs", "dev")]))
-    return scores.psnr(scores.floor(targets, *np.split(groups, [len(targets)])), plan.data.dev.images).mean()
+    known, asked = np.split(groups, [len(targets)])
+    return scores.psnr(scores.floor(targets, known, asked), plan.data.dev.images).mean()
 
 
 def facts(plan: Plan) -> dict[str, Any]:
@@ -72,7 +73,7 @@ def facts(plan: Plan) -> dict[str, Any]:
     return {
         "seed": plan.seed,
         "device": network["device"],
-        "data": {"sizes": data.sizes, "classes": data.classes, "notes": data.notes},
+        "data": {"sizes": data.sizes, "classes": data.classes, "notes": data.notes, "digest": data.digest},
         "dev": {
             "network_accuracy": network["dev_accuracy"],
             "commonest_class": np.bincount(data.dev.labels).max() / data.sizes["dev"],

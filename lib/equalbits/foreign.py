@@ -1,6 +1,7 @@
 """`equalbits measure`: the leakage of messages that another system made."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from equalbits import scores, wire
+from equalbits import progress, scores, wire
 from equalbits.attack import Attempt, Pairs
 from equalbits.attackers import BUILT_IN, Attacker
 from equalbits.datasets import drop_repeats
@@ -72,10 +73,10 @@ def measure(
         epochs = max(kind.recipe.epochs, MIN_STEPS // max(1, len(own) // kind.recipe.batch))
         attack = Attack(name=name, attacker=Settings(model=name, epochs=epochs))
         attempts[name] = Attempt(name, kind, attack, learn, choose, learn.images, seed)
-    on_dev = {
-        job.name: float(scores.psnr(attempts[job.name].redraw(choose.messages), pictures[dev]).mean())
-        for job in train((attempt.course for attempt in attempts.values()), seed)
-    }
+    work, on_dev = {(seed, name): attempt.model.cost for name, attempt in attempts.items()}, {}
+    with tempfile.TemporaryDirectory() as scratch, progress.shown(Path(scratch) / "progress", work):
+        for job in train((attempt.course for attempt in attempts.values()), seed):
+            on_dev[job.name] = float(scores.psnr(attempts[job.name].redraw(choose.messages), pictures[dev]).mean())
     strongest = max(attempts, key=on_dev.__getitem__)
     scored = scores.Scorer(pictures[test])(attempts[strongest].redraw(report.messages))
     psnr, groups = scored["psnr"], np.zeros(len(pictures), int) if classes is None else classes

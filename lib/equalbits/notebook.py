@@ -1,7 +1,6 @@
 """How a notebook finds its run from its parameters."""
 
 import ast
-import sys
 from pathlib import Path
 
 from IPython import get_ipython
@@ -29,8 +28,10 @@ def _review(folder: Path, stage: str, out: str) -> Run:
     study = Study.model_validate(settings, context={"folder": folder / "code"})
     if study.data not in NAMED:  # a record holds no data set, so one's own is looked for in the current directory
         study.data = str(Path(settings["data"]).resolve())
-    run = Run.of(study.model_copy(update={"name": f"{study.name}-review"}), out)
-    run.study, run.stage, run.record = study, stage, folder.resolve()
+    if study.pool:
+        study.pool.record = str(folder.resolve().with_name(study.pool.record))
+    run = Run.of(study, out or str(paths.outputs() / "runs" / f"{paths.slug(study.name)}-review"))
+    run.stage, run.record = stage, folder.resolve()
     run.check_folder()
     if (run.folder / "manifest.json").exists():
         raise Refusal(f"{paths.shown(run.folder)} holds a run. Give a review a folder of its own with `-p out`.")
@@ -41,7 +42,6 @@ def _review(folder: Path, stage: str, out: str) -> Run:
 def start(stage: str, study: str, out: str = "") -> Run:
     """Open the run for a bundled name, a YAML file or a run's folder, or a review of a record's folder."""
     _check_parameters(["study", "out"] + ([] if stage in (paths.STATS, paths.VERDICT) else ["seed"]))
-    sys.dont_write_bytecode = True  # a record's own code may be imported, and nothing may be added to a record
     study, out = str(study), str(out)
     for folder in (Path(study), paths.outputs().parent / study):  # Jupyter starts in the notebook's own folder
         if (folder / record.SUMS).exists():

@@ -13,7 +13,7 @@ from equalbits.arms import Arm
 from equalbits.attack import Pairs
 from equalbits.codecs.base import Codec, Pretrained, Setup, restore
 from equalbits.data import Data
-from equalbits.files import Refusal, digest
+from equalbits.files import Refusal, digest, read_json
 from equalbits.network import Network
 from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, slug
 from equalbits.plugins import blamed, resolve
@@ -30,13 +30,15 @@ class Plan:
 
     def __init__(self, run: Run, seed: int | None = None, guess: bool = False) -> None:
         self.run, self.study, self.guess = run, run.study, guess
-        self.seed = seed = self.study.seeds[0] if seed is None else seed
-        if type(seed) is not int or seed < 0 or (self.study.preregistration and seed not in self.study.seeds):
+        self.seed = self.study.seeds[0] if seed is None else seed
+        listed = self.seed in self.study.seeds
+        if type(self.seed) is not int or self.seed < 0 or (self.study.preregistration and not listed):
             raise Refusal(f"{seed!r} is not a seed of {self.study.name}. Use one of {self.study.seeds}.")
-        self.arms = self.study.primary if run.record else self.study.arms_of(seed)
+        self.arms = self.study.primary if run.record else self.study.arms_of(self.seed)
         self._made: dict[Any, Any] = {}
-        self._code = functools.cache(code_digest)
-        device.take_gpu(self.study.seeds.index(seed) if seed in self.study.seeds else seed)
+        self._code, self._codec = functools.cache(code_digest), functools.cache(self._find_codec)
+        if seed is not None and not guess:
+            device.take_gpu(self.study.seeds.index(seed) if listed else seed)
 
     @property
     def data(self) -> Data:
@@ -44,6 +46,10 @@ class Plan:
 
     @functools.cached_property
     def _data_digest(self) -> list[Any]:
+        if self.run.record:
+            facts = read_json(self.run.record / "scores" / f"seed-{self.study.seeds[0]}.json")
+            if self.seed == facts["seed"] and self.data.digest != facts["data"]["digest"]:
+                raise Refusal(f"{Path(self.study.data).name} is not the data that this record was made from.")
         return [self.data.digest, self.data.split_seed]
 
     def _unit(
@@ -89,7 +95,7 @@ class Plan:
 
     # The codecs
 
-    def _codec(self, arm: str) -> tuple[type[Codec], Path]:
+    def _find_codec(self, arm: str) -> tuple[type[Codec], Path]:
         with blamed(f"Arm {arm}"):
             return resolve(self.study.arms[arm].codec, Codec, codecs.BUILT_IN)
 

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from equalbits.files import Refusal, digest
+from equalbits.files import Refusal
+from equalbits.paths import PACKAGE
+from equalbits.units import code_closure, code_digest
 
 Base = TypeVar("Base")
 _own_files: set[str] = set()
@@ -30,13 +32,17 @@ def blamed(subject: str) -> Iterator[None]:
 
 
 @functools.cache
-def _module(path: Path, source: bytes) -> types.ModuleType:
-    # Compiled from the very text that is hashed: Python's bytecode cache can miss an edit made within a second.
-    module = types.ModuleType(f"own_{digest(path)[:8]}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    _own_files.add(str(path))
+def _module(path: Path, version: str) -> types.ModuleType:
+    """Run a user's file afresh, with the files beside it that it imports, so that what runs is what was hashed."""
+    _own_files.update(str(file) for file in code_closure(path) if not file.is_relative_to(PACKAGE))
+    for name, loaded in list(sys.modules.items()):
+        if type(loaded) is types.ModuleType and vars(loaded).get("__file__") in _own_files and name != "__main__":
+            del sys.modules[name]
+    module = types.ModuleType(f"own_{version[:8]}")
+    sys.modules[module.__name__], module.__file__ = module, str(path)
     sys.path.append(str(path.parent))
-    exec(compile(source, path, "exec"), module.__dict__)
+    sys.dont_write_bytecode = True  # the bytecode cache can miss an edit made within a second
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     return module
 
 
@@ -49,7 +55,7 @@ def resolve(reference: str, base: type[Base], built_in: Mapping[str, type[Base]]
                 f"there is no {base.__name__.lower()} {name!r}; use {', '.join(built_in)} or file.py:Class"
             )
         return built_in[name], Path(str(sys.modules[built_in[name].__module__].__file__))
-    found = getattr(_module(Path(file), Path(file).read_bytes()), name, None)
+    found = getattr(_module(Path(file).resolve(), code_digest(Path(file))), name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ValueError(f"{Path(file).name} has no subclass of {base.__name__} called {name}")
     return found, Path(file)

@@ -36,7 +36,7 @@ def status(log: Path, work: dict[tuple[int, str], float], seconds: float) -> str
 
 
 @contextlib.contextmanager
-def shown(log: Path, work: dict[tuple[int, str], float], tick: Callable[[], None]) -> Iterator[None]:
+def shown(log: Path, work: dict[tuple[int, str], float], tick: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Print the status on stderr while the block runs: in place on a terminal, and a line at a time elsewhere."""
     start, stop, screen = time.monotonic(), threading.Event(), sys.stderr
     erase, ending, pause = ("\r\x1b[K", "", 2) if screen.isatty() else ("", "\n", 20)
@@ -48,11 +48,13 @@ def shown(log: Path, work: dict[tuple[int, str], float], tick: Callable[[], None
                 tick()
 
     log.write_text("")
+    os.environ[VARIABLE] = str(log)
     thread = threading.Thread(target=show, daemon=True)
     thread.start()
     try:
         yield
     finally:
+        del os.environ[VARIABLE]
         stop.set()
         thread.join()
         print(erase, end="", file=screen)

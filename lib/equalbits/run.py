@@ -41,6 +41,8 @@ class Run:
 
     @classmethod
     def of(cls, study: Study, out: str | None = None) -> "Run":
+        if study.pool:
+            study.pool.record = str(paths.outputs() / study.pool.record)
         return cls(study, Path(out).resolve() if out else paths.outputs() / "runs" / paths.slug(study.name))
 
     @classmethod
@@ -52,10 +54,9 @@ class Run:
         return self.record or self.folder
 
     def pooled_record(self) -> Path | None:
-        """The record that the study pools its seeds with: beside a record under review, or else in the outputs."""
         if not self.study.pool:
             return None
-        folder = (self.record.parent if self.record else paths.outputs()) / paths.slug(self.study.pool.record)
+        folder = Path(self.study.pool.record)
         if not folder.is_dir():
             raise Refusal(f"{self.study.name} pools with the record {folder.name}. Run and seal that study first.")
         record.require_intact(folder)

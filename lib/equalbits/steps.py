@@ -30,7 +30,7 @@ def stamp_file(folder: Path, step: str) -> Path:
 def _written(folder: Path, step: str) -> dict[str, str]:
     seed, _, notebook = step.rpartition("/")
     patterns = {
-        STATS: ["arms.csv", "scores/*", "tables/*", "seed-*/stats/*"],
+        STATS: ["study.json", "code/**/*", "arms.csv", "scores/*", "tables/*", "seed-*/stats/*"],
         VERDICT: ["verdict.json", "readings.csv", "report.html"],
     }.get(step, [f"{seed}/{notebook[3:]}/**/*"])
     found = (path for pattern in [f"{step}.ipynb", *patterns] for path in folder.glob(pattern))

@@ -241,7 +241,7 @@ class Study(Settings):
     def public(self) -> dict[str, Any]:
         """The settings with every path cut to its last part, as runs and records show them."""
         study = self.model_dump(mode="json")
-        slots = [(study, "data"), (study, "preregistration")]
+        slots = [(study, "data"), (study, "preregistration"), *([(study["pool"], "record")] if self.pool else [])]
         slots += [(arm, "codec") for arm in study["arms"].values()] + [
             (a, "model") for a in study["attackers"].values()
         ]

@@ -131,7 +131,7 @@ def comparisons(seeds: list[Seed], study: Study, pooled: list[Seed]) -> pd.DataF
         first, second = study.primary
         together = differences(pooled + seeds, first, second, study.leakage)["leak", study.pool.attacker]
         wanted[first, second, "leak", f"{study.pool.attacker} pooled"] = together
-    bounds = {}
+    bounds: dict[tuple, np.ndarray] = {}
     for count in {len(values) for values in wanted.values()}:
         keys = [key for key, values in wanted.items() if len(values) == count]
         stacked = np.stack([wanted[key] for key in keys])
@@ -150,8 +150,9 @@ def comparisons(seeds: list[Seed], study: Study, pooled: list[Seed]) -> pd.DataF
 def auroc(scores: np.ndarray) -> float:
     """The chance that a member outscores a non-member, with ties as half. Members are the first half of the scores."""
     members, others = np.split(scores, 2)
-    below = sum(np.searchsorted(np.sort(others), members, side).sum() for side in ("left", "right"))
-    return below / (2 * len(members) * len(others))
+    others = np.sort(others)
+    below, not_above = others.searchsorted(members, "left"), others.searchsorted(members, "right")
+    return (below + not_above).sum() / (2 * len(members) * len(others))
 
 
 def probes(seeds: list[Seed], study: Study) -> pd.DataFrame:

@@ -13,6 +13,13 @@ from equalbits.manifest import Manifest
 from equalbits.run import SETTINGS, Run
 
 
+def _check_options(options: list[str]) -> None:
+    from snakemake.cli import get_argument_parser
+
+    if unknown := get_argument_parser().parse_known_args(options)[1]:
+        raise Refusal(f"{unknown[0]} is an option of neither equalbits nor Snakemake. See `equalbits run --help`.")
+
+
 def _planned(run: Run, source: Path) -> list:
     """Every unit that takes training, once the study has passed all checks that need none."""
     from equalbits import preflight  # PyTorch takes seconds to import, and a finished run has no use for it
@@ -67,14 +74,15 @@ def _failure(run: Run, log: str) -> Refusal:
 
 def execute(run: Run, source: Path, cores: int | None, options: list[str]) -> None:
     folder, digest, cores = run.folder, files.digest(run.identity()), cores or available_cpu_count()
+    if options:
+        _check_options(options)
     with run.locked():
         run.check_freeze()
-        undone = steps.undone(folder, run.study, digest)
-        if undone or options or not _finished(folder):
+        if steps.undone(folder, run.study, digest) or options or not _finished(folder):
             manifest = Manifest(folder, digest, cores)
             work = {(unit.seed, unit.name): cost for unit, cost in _planned(run, source) if not unit.ready}
             run.begin()
-            for step in undone:
+            for step in steps.undone(folder, run.study, digest):
                 steps.stamp_file(folder, step).unlink(missing_ok=True)
             for leftover in (".snakemake", steps.FAILURES):
                 shutil.rmtree(folder / leftover, ignore_errors=True)
@@ -130,8 +138,6 @@ def seal(name: str, target: Path | None) -> Path:
         raise Refusal(f"{name} is not a run. Give the folder that `equalbits run` wrote, or its study's name.")
     run = Run.stored(folder)
     with run.locked():
-        digest = _finished(run.folder)
-        undone = steps.undone(run.folder, run.study, digest or "")
-        if undone or files.read_json(run.folder / "study.json") != run.study.public():
+        if steps.undone(run.folder, run.study, _finished(run.folder) or ""):
             raise Refusal(f"{name} is unfinished, or has changed since it finished. Run the study again, then seal it.")
         return record.seal(run.folder, target)

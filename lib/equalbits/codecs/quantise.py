@@ -28,8 +28,8 @@ class Cells(nn.Module):
             edges = bounds[1:-1].astype(np.float32)
             ends = np.r_[0, np.searchsorted(values, edges, side="right"), len(values)]
             sizes, sums = np.diff(ends), np.diff(np.r_[0, values.cumsum()][ends])
-            self.edges[slot] = torch.from_numpy(edges)
-            self.levels[slot] = torch.from_numpy(np.where(sizes, sums / sizes.clip(1), (bounds[:-1] + bounds[1:]) / 2))
+            levels = np.where(sizes, sums / sizes.clip(1), (bounds[:-1] + bounds[1:]) / 2)
+            self.edges[slot], self.levels[slot] = torch.from_numpy(edges), torch.from_numpy(levels).float()
 
     def encode(self, values: Tensor) -> Tensor:
         """Values (n, slots, ...) to the numbers of their cells."""
