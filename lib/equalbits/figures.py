@@ -34,14 +34,14 @@ def _colour(name: str) -> str:
     return FAMILIES.get(_family(name), GREY)
 
 
-def _new(height: float, **labels: str) -> tuple[Figure, Axes]:
+def _new(height: float, note: str = "", **labels: str) -> tuple[Figure, Axes]:
     figure = Figure((WIDTH, height), layout="constrained")
+    if note:
+        figure.suptitle(note, fontsize=8, color=GREY, wrap=True)
     return figure, figure.add_subplot(**labels)
 
 
-def _show(figure: Figure, name: str, note: str = "", dpi: int = 90) -> None:
-    if note:
-        figure.suptitle(note, fontsize=8, color=GREY, wrap=True)
+def _show(figure: Figure, name: str, dpi: int = 90) -> None:
     drawn, light = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png", dpi=dpi, pil_kwargs={"compress_level": 0})
     # A palette keeps the committed notebooks at a third of the size.
@@ -125,27 +125,27 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
 
 def panel(rows: dict[str, np.ndarray], note: str = "") -> None:
     """A row of images for each name."""
-    figure, axes = _new(0.4 + 0.55 * len(rows))
+    figure, axes = _new(0.4 + 0.45 * len(rows), note)
     framed = np.pad(np.stack(list(rows.values())), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
     axes.imshow(np.concatenate([np.concatenate(row, axis=1) for row in framed]), interpolation="nearest")
     axes.set_yticks(17 + 34 * np.arange(len(rows)), list(rows))
     axes.set(xticks=[], frame_on=False)
     axes.grid(False)
-    _show(figure, "panel", note)
+    _show(figure, "panel")
 
 
 def bootstrap(draws: dict[str, np.ndarray], note: str) -> None:
-    figure, axes = _new(2.4, xlabel="difference in leakage (dB)", ylabel="draws")
+    figure, axes = _new(2.4, note, xlabel="difference in leakage (dB)", ylabel="draws")
     for (name, values), colour in zip(draws.items(), (GREY, FAMILIES["TOPK"]), strict=False):
         axes.hist(values, 60, histtype="stepfilled", alpha=0.5, color=colour, label=name)
     axes.legend()
-    _show(figure, "bootstrap", note, dpi=130)
+    _show(figure, "bootstrap", dpi=130)
 
 
 def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> None:
     """One difference in leakage: its value in each seed, then its mean under each interval."""
     values = [float(value) for value in rows["seeds"].iloc[0].split()]
-    figure, axes = _new(1.1 + 0.24 * (len(values) + len(rows)))
+    figure, axes = _new(1.1 + 0.24 * (len(values) + len(rows)), note)
     axes.set_xlabel(f"PSNR of {rows['second'].iloc[0]} minus PSNR of {rows['first'].iloc[0]} (dB); dashed: the margin")
     axes.axvline(0, color=GREY, lw=0.8)
     axes.axvline(math.copysign(LEAK_MARGIN, rows["mean"].iloc[0]), color=GREY, lw=0.8, ls="--")
@@ -154,27 +154,28 @@ def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> None
     axes.hlines(names, rows["low"], rows["high"], color=FAMILIES["TOPK"])
     axes.plot(rows["mean"], names, "o", color=FAMILIES["TOPK"], ms=4)
     axes.set_ylim(len(values) + len(rows) - 0.4, -0.6)
-    _show(figure, "seeds", note, dpi=130)
+    _show(figure, "seeds", dpi=130)
 
 
 def tradeoff(summary: pd.DataFrame, note: str) -> None:
     """Accuracy against leakage. A line joins one format at several caps."""
     table = summary.set_index("arm").dropna(subset="excess")
     arms = table.drop(list(FLOORS), errors="ignore")
-    figure, axes = _new(4.2, ylabel="test accuracy (%)")
+    figure, axes = _new(4.2, note, ylabel="test accuracy (%)")
     axes.set_xlabel(f"leakage: PSNR above the label's floor of {table['psnr']['FY']:.2f} dB (dB)")
     if arms["excess"].max() > 2:
         axes.set_xscale("symlog", linthresh=1, linscale=2)
         axes.set_xticks(ticks := [0, 0.25, 0.5, 1, 2, 4, 8], [f"{tick:g}" for tick in ticks])
+    upright: dict[str, Any] = {"color": GREY, "size": 7.5, "rotation": 90, "ha": "right", "va": "bottom"}
     for floor, meaning in (("F0", "no message"), ("FY", "the true label")):
         axes.axvline(table["excess"][floor], color=GREY, lw=0.8, ls="--")
         across = axes.get_xaxis_transform()
-        axes.text(table["excess"][floor], 0.02, f" {floor}: {meaning}", transform=across, color=GREY, size=7.5)
+        axes.text(table["excess"][floor], 0.02, f"{floor}: {meaning}", transform=across, **upright)
     for name, line in arms.sort_values("bits").groupby(lambda arm: re.sub(r"@\d+", "@", arm)):
         axes.plot(line["excess"], 100 * line["accuracy"], "o-", color=_colour(name), lw=0.8, ms=5)
     axes.margins(0.1)
     _label(axes, {str(name): (row["excess"], 100 * row["accuracy"]) for name, row in arms.iterrows()})
-    _show(figure, "tradeoff", note, dpi=150)
+    _show(figure, "tradeoff", dpi=150)
 
 
 def saturation(arms: pd.DataFrame, note: str) -> None:
@@ -190,7 +191,9 @@ def saturation(arms: pd.DataFrame, note: str) -> None:
         for (arm, base), rows in whole.groupby(["arm", "base"], sort=False)
         if (rows["role"] == "curve").any()
     }
-    figure, axes = _new(2.8, xlabel="training pairs", ylabel="PSNR above FY (dB)", xscale="log")
+    figure, axes = _new(2.8, note, xlabel="training pairs", ylabel="PSNR above FY (dB)", xscale="log")
     axes.axhline(0, color=GREY, lw=0.8, ls="--")
+    axes.set_xticks(ticks := sorted({int(n) for x, _ in lines.values() for n in x}), [f"{n:,}" for n in ticks])
+    axes.minorticks_off()
     _lines(axes, lines, room=0.4)
-    _show(figure, "saturation", note, dpi=130)
+    _show(figure, "saturation", dpi=130)
