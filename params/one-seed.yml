@@ -21,6 +21,8 @@ arms:
   MATCH@64-decorrelated: {training: {<<: *distilled, decorrelate: 2}}
   TOPK@64-separable: &separable {options: {head: separable}, training: {<<: *distilled, rate: 5e-3}}
   POST@6-separable: *separable
+  POST@7-separable: *separable
+  POST@8-separable: *separable
 
 attackers:
   MLP:

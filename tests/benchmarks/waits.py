@@ -1,8 +1,12 @@
-"""Seconds for what users wait on besides training, at the usual size and at ten times that."""
+"""Seconds for what users wait on besides training, at the usual size and at ten times that.
+
+Words on the command line pick the rows whose names start with them.
+"""
 
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -121,5 +125,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EQUALBITS_DATA"] = folder
         for name, (prepare, size) in WAITS.items():
+            if not name.startswith(tuple(sys.argv[1:]) or ""):
+                continue
             usual, large = (seconds(prepare(count, Path(folder))) for count in (size, 10 * size))
             print(f"{name:40}{size:8,}{usual:9.2f}{large:9.2f}", flush=True)
