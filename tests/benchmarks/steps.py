@@ -68,9 +68,12 @@ def baseline(name, tuned):
     else:
         optimiser = torch.optim.Adam(model.parameters(), fused=tuned or None)
 
+    kind, bf16 = device.device().type, tuned and device.has_bf16()
+    criterion = functional.cross_entropy if name == "network" else functional.mse_loss
+
     def loss(inputs, targets):
-        with torch.autocast(device.device().type, torch.bfloat16, enabled=tuned and device.has_bf16()):
-            return (functional.cross_entropy if name == "network" else functional.mse_loss)(model(inputs), targets)
+        with torch.autocast(kind, torch.bfloat16, enabled=bf16):
+            return criterion(model(inputs), targets)
 
     loss = torch.compile(loss, mode="reduce-overhead") if tuned else loss
 
