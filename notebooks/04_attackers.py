@@ -81,4 +81,4 @@ show.table(rows, "arm attacker role pairs kept_epoch dev_psnr", name="dev")
 # %%
 strongest = rows.loc[rows[rows["role"] == "attack"].groupby("arm", sort=False)["dev_psnr"].idxmax()]
 redrawn = {row.arm: row.unit.load()["panel"] for row in strongest.itertuples()}
-figures.panel({"original": plan.data.test.images[:8]} | redrawn, run.study.caveat)
+figures.panel(plan.data.test.images[:8], redrawn, run.study.caveat)

@@ -123,15 +123,19 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
     _show(figure, "calibration")
 
 
-def panel(rows: dict[str, np.ndarray], note: str = "") -> None:
-    """A row of images for each name."""
-    figure, axes = _new(0.4 + 0.45 * len(rows), note)
-    framed = np.pad(np.stack(list(rows.values())), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
-    axes.imshow(np.concatenate([np.concatenate(row, axis=1) for row in framed]), interpolation="nearest")
-    axes.set_yticks(17 + 34 * np.arange(len(rows)), list(rows))
-    axes.set(xticks=[], frame_on=False)
-    axes.grid(False)
-    _show(figure, "panel")
+def panel(original: np.ndarray, redrawn: dict[str, np.ndarray], note: str) -> None:
+    """A row of images for each name, below the originals. Many rows go in two blocks, with fewer images."""
+    blocks = np.array_split(list(redrawn), 1 + (len(redrawn) > 8))
+    figure, frame = _new(0.8 + 0.4 * len(blocks[0]), note)
+    frame.remove()
+    for axes, names in zip(figure.subplots(1, len(blocks), squeeze=False)[0], blocks, strict=True):
+        rows = np.stack([original, *(redrawn[name] for name in names)])[:, : 8 if len(blocks) == 1 else 5]
+        framed = np.pad(rows, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
+        axes.imshow(np.concatenate([np.concatenate(row, axis=1) for row in framed]), interpolation="nearest")
+        axes.set_yticks(17 + 34 * np.arange(len(rows)), ["original", *names], size=7.5)
+        axes.set(xticks=[], frame_on=False, anchor="N")
+        axes.grid(False)
+    _show(figure, "panel", dpi=110)
 
 
 def bootstrap(draws: dict[str, np.ndarray], note: str) -> None:
