@@ -244,3 +244,13 @@ def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
     for arm in built:
         arm.fit(state(arm.learned), splits)
         assert arm.answer(arm.transmit(splits.dev.features))[0].dtype == np.float32
+
+
+@pytest.mark.parametrize("kind", BUILT_IN)
+def test_no_codec_reads_a_value_while_it_trains_as_a_cuda_graph_requires(kind):
+    # Tensors on the meta device have shapes and no values.
+    codec = build(kind, 16).codec
+    objective = Objective(codec, Training(distil=0.5), 0).to("meta").train()
+    batch = (torch.empty(4, 3, 32, 32), torch.empty(4, 64, 8, 8), torch.zeros(4).long(), torch.empty(4, 10))
+    objective(*(part.to("meta") for part in batch)).backward()
+    assert codec.capturable and all(weight.grad is not None for weight in codec.learned()[1].parameters())

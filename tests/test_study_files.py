@@ -27,7 +27,7 @@ def load(content):
         CLEAN.encode("utf-16"),
         CLEAN.replace("[7]", "7"),
         CLEAN.replace("[7]", "007"),
-        CLEAN.replace("LAB: {}", "LAB:"),
+        CLEAN.replace("LAB: {}", "LAB:") + "title:\nnetwork:\npreregistration: null",
         "---\n# a comment\n" + CLEAN + "primary: TOPK@16, LAB\n\n",
     ],
 )

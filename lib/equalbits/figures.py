@@ -45,9 +45,8 @@ def _show(figure: Figure, name: str, dpi: int = 90) -> None:
     drawn, light = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png", dpi=dpi, pil_kwargs={"compress_level": 0})
     # A palette keeps the committed notebooks at a third of the size.
-    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE if name != "panel" else None).save(
-        light, "png"
-    )
+    method = Image.Quantize.MEDIANCUT if name == "panel" else Image.Quantize.MAXCOVERAGE  # photographs, or thin lines
+    Image.open(drawn).convert("RGB").quantize(256, method).save(light, "png")
     bundle = {"image/png": base64.b64encode(light.getvalue()).decode(), "text/plain": f"Figure: {name}"}
     display(bundle, metadata={"name": name, "image/png": {"width": 640}}, raw=True)
 

@@ -14,6 +14,7 @@ from equalbits.paths import BUNDLE
 from equalbits.study import Study
 
 MAX_BYTES, MAX_VALUES = 2**20, 100_000
+CONTENTS = {"arms": "names", "attackers": "names", "options": "options", "candidates": "options"}
 
 
 def find(name: str) -> Path:
@@ -37,16 +38,16 @@ def load(path: Path) -> Study:
         return Study.model_validate(settings, context={"folder": path.parent})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Refusal(f"{path}, line {line}: {error.problem}. Indent with spaces, and quote odd names.") from None
+        cure = "Use plain spaces, not tabs or no-break ones, and quote odd names"
+        raise Refusal(f"{path}, line {line}: {error.problem}. {cure}.") from None
     except yaml.YAMLError:
         raise Refusal(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise Refusal(f"{path}: nested too deeply. Does an alias contain itself?") from None
     except ValidationError as error:
         # A misspelt key also leaves a required one missing; the misspelling is the cause.
-        raise Refusal(
-            f"{path}: {_explain(min(error.errors(), key=lambda e: e['type'] != 'extra_forbidden'))}."
-        ) from None
+        cause = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise Refusal(f"{path}: {_explain(cause)}.") from None
 
 
 class _Reader:
@@ -55,16 +56,16 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self.path, self.seen = path, 0
 
-    def value(self, node: yaml.Node, free: bool = False) -> Any:
-        """`free` marks a codec's or attacker's own options, which have no schema to say what type they are."""
+    def value(self, node: yaml.Node, holds: str = "settings") -> Any:
+        """A node holds `settings`, `names` of arms or attackers, or their own `options`, which have no schema."""
         self.seen += 1
         if self.seen > MAX_VALUES:
             raise Refusal(f"{self.path}: more than {MAX_VALUES:,} values once its aliases are expanded. Use fewer.")
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, free) for item in node.value]
+            return [self.value(item, holds) for item in node.value]
         if isinstance(node, yaml.MappingNode):
-            return self.mapping(node, free)
-        if free and getattr(node, "style", None) is None:
+            return self.mapping(node, holds)
+        if holds == "options" and getattr(node, "style", None) is None:
             if re.fullmatch(r"[-+]?\d+", node.value):
                 return int(node.value)
             if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", node.value):
@@ -73,13 +74,16 @@ class _Reader:
                 return yaml.safe_load(node.value)
         return {} if node.tag.endswith(":null") else node.value
 
-    def mapping(self, node: yaml.MappingNode, free: bool) -> dict[str, Any]:
+    def mapping(self, node: yaml.MappingNode, holds: str) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for key, value in node.value:
             name = str(key.value)
             if name in values:
                 raise Refusal(f"{self.path}, line {key.start_mark.line + 1}: {name} is there twice; remove one.")
-            values[name] = self.value(value, free or name in ("options", "candidates"))
+            inner = {"names": "settings", "options": "options"}.get(holds) or CONTENTS.get(name, "settings")
+            values[name] = self.value(value, inner)
+        if holds == "settings":  # a key with nothing after it keeps its default
+            values = {name: value for name, value in values.items() if value != {}}
         return values.pop("<<") | values if isinstance(values.get("<<"), dict) else values
 
 
