@@ -107,4 +107,5 @@ figures.bootstrap(draws, run.study.caveat)
 # %%
 checked = checks.table([seed.facts for seed in seeds], run.study)
 show.table(checked, name="checks")
+show.say(*checks.failed_attackers([seed.facts for seed in seeds]))
 tables.write(run.folder, arms=arms, summary=summary, comparisons=comparisons, probes=probed, checks=checked)

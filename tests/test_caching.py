@@ -27,7 +27,7 @@ SIGNS = {"SIGNS@8 epochs=1", "MLP on SIGNS@8", "MLP-shuffled on SIGNS@8"}
 
 
 def execute():
-    return tiny.run_here(study_file.load(Path("mine.yml")))
+    return tiny.run_here("mine.yml")
 
 
 @pytest.fixture
@@ -227,3 +227,30 @@ def test_each_check_fails_on_its_own_fault_and_voids_the_verdict(done, monkeypat
         shutil.rmtree(done / "seed-1" / name[3:])
         tiny.execute_here(name, "out.ipynb", study="mine.yml")
     assert failed_checks(done) == expected
+
+
+def test_another_file_of_the_same_name_cannot_take_or_seal_a_run(done, capsys):
+    Path("other").mkdir()
+    Path("other/mine.yml").write_text("seeds: 1\ndata: ../images.npz\narms: [TOPK@16, LAB]")
+    assert cli.main(["run", "other/mine.yml"]) == cli.main(["seal", "other/mine.yml"]) == 1
+    assert capsys.readouterr().err.count("holds the run of mine.yml") == 2
+    assert would_train(capsys) == set()
+
+
+def test_an_attacker_without_weights_runs_and_its_file_leaves_the_record_with_it(done, capsys):
+    Path("dark.py").write_text(
+        "import torch\nfrom equalbits.attackers import Attacker\n"
+        "class Dark(Attacker):\n    def forward(self, m):\n        return m.new_zeros(len(m), 3, 32, 32)\n"
+    )
+    Path("mine.yml").write_text(STUDY.replace("{MLP:", "{Dark: {model: dark.py:Dark}, MLP:"))
+    execute()
+    assert "Dark drew over 1 dB worse than the mean image" in capsys.readouterr().out
+    Path("mine.yml").write_text(STUDY)
+    execute()
+    assert [path.name for path in (done / "code").iterdir()] == ["signs.py"]
+
+
+def test_a_decode_that_hides_bits_from_the_attackers_is_refused(done):
+    edit("signs.py", "fields * 2.0 - 1", "fields[:, :1].expand(-1, 8) * 2.0 - 1")
+    with pytest.raises(Refusal, match=r"Arm SIGNS@8: .*hides bits"):
+        execute()

@@ -355,3 +355,14 @@ def test_an_npz_that_cannot_be_split_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "mine.npz", **arrays)
     with pytest.raises(Refusal, match=message):
         datasets.load(str(tmp_path / "mine.npz"))
+
+
+def test_split_folders_with_longer_names_are_not_taken_for_classes(tmp_path, monkeypatch):
+    monkeypatch.setenv("EQUALBITS_DATA", str(tmp_path / "cache"))
+    noise = np.random.default_rng(0).integers(0, 256, (44, 8, 8, 3), np.uint8)
+    for index, image in enumerate(noise):
+        folder = tmp_path / "set" / ("seg_test" if index < 4 else "seg_train") / "ab"[index % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    data = datasets.load(str(tmp_path / "set"))
+    assert (data.classes, len(data.train_images), len(data.test_images)) == (["a", "b"], 40, 4)

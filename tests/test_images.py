@@ -170,3 +170,11 @@ def test_an_image_over_the_pixel_limit_is_refused_by_name(tmp_path, monkeypatch)
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     with pytest.raises(Refusal, match=r"huge\.png.*limit"):
         read(tmp_path, Image.fromarray(CLEAN[0]), "huge.png")
+
+
+def test_twelve_bits_kept_in_sixteen_are_refused_and_not_read_as_black(tmp_path):
+    twelve = np.random.default_rng(0).integers(0, 4096, (2, 32, 32)).astype(np.uint16)
+    Image.fromarray(twelve[0]).save(tmp_path / "scan.png")
+    for read in (lambda: images.as_images(twelve), lambda: images.read_files([tmp_path / "scan.png"], ["scan.png"])):
+        with pytest.raises(Refusal, match="at most 14 bits"):
+            read()

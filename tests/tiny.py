@@ -70,9 +70,9 @@ def _in_order(run, digest, cores, options):
 
 def run_here(study):
     """`equalbits run`, with this process in place of Snakemake and the kernels."""
-    run = Run.of(study)
+    run = Run.of_file(study) if isinstance(study, str) else Run.of(study)
     with mock.patch("equalbits.workflow._snakemake", _in_order):
-        workflow.execute(run, Path(f"{study.name}.yml"), 1, [])
+        workflow.execute(run, 1, [])
     return run
 
 

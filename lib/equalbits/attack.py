@@ -53,19 +53,26 @@ class Attempt:
             messages, dev_messages = self.zscore(pairs.messages), self.zscore(dev.messages)
             self.model = model = place(kind(tuple(messages.shape[1:]), **settings.options)).eval()
             model.prepare(messages, own)
-            if (shape := infer(model, messages[:2]).shape[1:]) != (3, 32, 32):
-                raise ValueError(f"an attacker must return images of shape (3, 32, 32), not {tuple(shape)}")
+            drawn = infer(model, messages[:2])
+            if drawn.shape[1:] != (3, 32, 32) or drawn.abs().max() > 20:
+                found = f"shape {tuple(drawn.shape[1:])} with values up to {drawn.abs().max():.3g}"
+                raise ValueError(f"an attacker returns images of shape (3, 32, 32) in [0, 1], not {found}")
             targets, dev_targets = model.targets(pairs.images), model.targets(dev.images)
 
         def losses(messages: Tensor, targets: Tensor) -> Tensor:
             errors = model.errors(messages, targets)
             return (errors + SMALLEST_ERROR).log() if settings.loss == "log-mse" else errors
 
+        # An attacker that `prepare` fits whole has nothing to learn. It makes one idle pass, which logs its losses.
+        idle = not any(weight.requires_grad for weight in model.parameters())
+        dummy = torch.nn.Parameter(resident(torch.zeros(())))
+        if idle:
+            model.register_parameter("dummy", dummy)
         job = Job(
             name,
             model,
-            dataclasses.replace(model.recipe, epochs=settings.epochs or model.recipe.epochs),
-            loss=lambda messages, targets: losses(messages, targets).mean(),
+            dataclasses.replace(model.recipe, epochs=1 if idle else settings.epochs or model.recipe.epochs),
+            loss=lambda messages, targets: losses(messages, targets).mean() + (0 * dummy if idle else 0),
             dev_loss=lambda: infer(losses, dev_messages, dev_targets).mean().item(),
             capturable=model.capturable,
             compiled=model.compiled,

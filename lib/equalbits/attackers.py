@@ -32,7 +32,7 @@ class Attacker(nn.Module):
         super().__init__()
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:
-        """Look at the training messages and at the attacker's own uint8 images, before training."""
+        """Look at the training messages and at the attacker's own images, uint8 (n, 32, 32, 3), before training."""
 
     def targets(self, images: Tensor) -> Tensor:
         """uint8 images in the form that `errors` compares with. It is computed once."""

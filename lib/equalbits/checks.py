@@ -7,23 +7,30 @@ import pandas as pd
 
 from equalbits.study import Study
 
-TOLERANCE = 0.2  # dB
+TOLERANCE, BROKEN = 0.2, 1.0  # dB
+FAILED = "{} drew over 1 dB worse than the mean image does. It has failed, and its PSNR says nothing about leakage."
 Facts = list[dict[str, Any]]
 Result = tuple[bool | None, str]  # None if the study has nothing to run the check on
+
+
+def _advised(passed: bool, detail: str, advice: str) -> Result:
+    return passed, detail if passed else f"{detail}. {advice}"
 
 
 def decoders_learn(facts: Facts, study: Study) -> Result:
     """V1: a decoder on the label alone comes near the closed form."""
     shortfalls = [
-        seed["dev"]["closed_form"] - attack["dev_psnr"]
+        (seed["dev"]["closed_form"] - attack["dev_psnr"], name)
         for seed in facts
         if seed["dev"]["closed_form"] is not None
-        for attack in seed["arms"][study.label_arm]["attacks"].values()
+        for name, attack in seed["arms"][study.label_arm]["attacks"].items()
         if attack["role"] == "attack"
     ]
     if not shortfalls:
-        return None, f"no attacked arm called {study.label_arm}"
-    return max(shortfalls) <= TOLERANCE, f"at worst {max(shortfalls):.3f} dB below the closed form; limit {TOLERANCE}"
+        return None, f"no attacked arm is called {study.label_arm}; add one to have the attackers checked"
+    gap, name = max(shortfalls)
+    detail = f"{name} is at worst {gap:.3f} dB below the closed form; the limit is {TOLERANCE}"
+    return _advised(gap <= TOLERANCE, detail, "Give it more epochs or images, or look for a fault in it")
 
 
 def shuffled_pairs_teach_nothing(facts: Facts, study: Study) -> Result:
@@ -37,7 +44,8 @@ def shuffled_pairs_teach_nothing(facts: Facts, study: Study) -> Result:
     ]
     if not gains:
         return False, "the shuffled controls are missing"
-    return max(gains) <= TOLERANCE, f"at most {max(gains):+.3f} dB from F0; limit +{TOLERANCE}"
+    detail = f"the controls are at most {max(gains):+.3f} dB from F0; the limit is +{TOLERANCE}"
+    return _advised(max(gains) <= TOLERANCE, detail, "With few images this can be chance, so use more")
 
 
 def _all_arms(facts: Facts) -> list[tuple[str, dict[str, Any]]]:
@@ -72,10 +80,23 @@ def units_finish(facts: Facts, study: Study) -> Result:
 def network_learns(facts: Facts, study: Study) -> Result:
     """V6: the network is accurate enough on dev."""
     lowest = min(seed["dev"]["network_accuracy"] for seed in facts)
-    if study.min_dev_accuracy is None:
-        guessing = max(seed["dev"]["commonest_class"] for seed in facts)
-        return lowest > guessing, f"lowest {lowest:.4f}; must beat the commonest class, {guessing:.4f}"
-    return lowest >= study.min_dev_accuracy, f"lowest {lowest:.4f}; needs {study.min_dev_accuracy}"
+    guessing, needed = max(seed["dev"]["commonest_class"] for seed in facts), study.min_dev_accuracy
+    bar = f"beat the commonest class, {guessing:.4f}" if needed is None else f"reach {needed}"
+    detail = f"its dev accuracy is at worst {lowest:.4f}, and must {bar}"
+    passed = lowest > guessing if needed is None else lowest >= needed
+    return _advised(passed, detail, "Give the network more epochs or images, or set min_dev_accuracy")
+
+
+def failed_attackers(facts: Facts) -> list[str]:
+    """A sentence for each attacker that does far worse than the mean image, which is its own fault and no privacy."""
+    failed = {
+        name
+        for seed in facts
+        for arm in seed["arms"].values()
+        for name, attack in arm["attacks"].items()
+        if attack["role"] == "attack" and attack["dev_psnr"] < seed["dev"]["F0"] - BROKEN
+    }
+    return [FAILED.format(name) for name in sorted(failed)]
 
 
 CHECKS = decoders_learn, shuffled_pairs_teach_nothing, client_stays_frozen, wire_is_exact, units_finish, network_learns

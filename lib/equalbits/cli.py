@@ -27,7 +27,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("-n", "--dry-run", action="store_true", help="list what would train and what is cached")
     run.add_argument("-c", "--cores", type=int, help="cores to use (default: all)")
     seal = command("seal", "make a finished run a record")
-    seal.add_argument("run", help="the run's folder, or its study's name")
+    seal.add_argument("run", help="the run's folder, or its study's name or file")
     seal.add_argument("--to", type=Path, metavar="DIR", help="the new record's folder (default: outputs/STUDY)")
     command("verify", "check every hash of a record").add_argument("record", help="its folder, or its study's name")
     measure = command("measure", "measure the leakage of messages made elsewhere")
@@ -44,14 +44,13 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
 
         print(f"{args.name} is checked and ready: {datasets.fetch(args.origin, args.name)}")
     elif args.command == "run":
-        from equalbits import study_file, workflow
+        from equalbits import workflow
         from equalbits.run import Run
 
         if args.cores is not None and args.cores < 1:
             raise Refusal("--cores must be at least 1.")
-        source = study_file.find(args.study)
-        run = Run.of(study_file.load(source), args.out)
-        workflow.dry_run(run, source) if args.dry_run else workflow.execute(run, source, args.cores, options)
+        run = Run.of_file(args.study, args.out)
+        workflow.dry_run(run) if args.dry_run else workflow.execute(run, args.cores, options)
     elif args.command == "seal":
         from equalbits import workflow
 

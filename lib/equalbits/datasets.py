@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -57,7 +58,9 @@ def load(source: str) -> Dataset:
         return _cached(key, lambda: _from_npz(Path(source)))
     data = _cached(key, lambda: _from_folder(Path(source)))
     if ignored := _listing(Path(source))[1]:  # these are no part of the fingerprint, so their note is not cached
-        data.notes.append(f"Files that are not images in the class folders in use were ignored: {few(ignored)}.")
+        data.notes.append(
+            f"These files are not images, or lie outside the folders in use, and were ignored: {few(ignored)}."
+        )
     return data
 
 
@@ -218,6 +221,10 @@ def _as_root(name: str, loader: Any, copy: Path, scratch: Path) -> Path:
 def _listing(root: Path) -> tuple[list[tuple[str, Path, str, bool]], list[str]]:
     """Each image as (relative name, path, class, is for testing), test images first; and the names of other files."""
     folders = {path.name.lower(): path for path in _entries(root) if path.is_dir()}
+    for name, path in sorted(folders.items()) if len(folders) <= 4 else ():  # seg_train/ of class folders is train/
+        words = [word for word in re.split("[^a-z]", name) if word in TRAIN_FOLDERS + TEST_FOLDERS]
+        if words and words[0] not in folders and any(inner.is_dir() for inner in _entries(path)):
+            folders[words[0]] = folders.pop(name)
     train = next((folders[name] for name in TRAIN_FOLDERS if name in folders), None)
     test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
     if not train or (not test and len(folders) > 1):  # beside bus/ and car/, train/ is a class

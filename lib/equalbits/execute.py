@@ -46,7 +46,7 @@ def execute(step: str, digest: str, scratch: Path) -> None:
             request_save_on_cell_execute=False,
             start_timeout=300,
             kernel_manager_class=Kernel,
-            extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=CRITICAL"],
         )
     except papermill.PapermillExecutionError as error:
         cause = f"{error.ename}: {error.evalue}".removeprefix("Refusal: ").rstrip(".")

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import stdtrit
 
-from equalbits import progress, scores, wire
+from equalbits import checks, progress, scores, wire
 from equalbits.attack import Attempt, Pairs
 from equalbits.attackers import BUILT_IN, Attacker
 from equalbits.datasets import drop_repeats
 from equalbits.device import resident
 from equalbits.files import Refusal
-from equalbits.images import as_images, as_labels, read_npz
+from equalbits.images import as_images, as_labels, few, read_npz
 from equalbits.plugins import blamed, resolve
 from equalbits.study import MAX_BITS, SHORT_MESSAGE, Attack
 from equalbits.study import Attacker as Settings
@@ -33,29 +34,46 @@ def as_bits(messages: np.ndarray, count: int) -> np.ndarray:
     if messages[0].size > MAX_BITS or messages.size > MAX_VALUES:
         raise Refusal(f"messages is over the limit of {MAX_BITS:,} bits an image or {MAX_VALUES:,} in all. Pass fewer.")
     if messages.dtype.kind not in "biuf" or not any(((messages == 1) | (messages == off)).all() for off in (0, -1)):
-        raise Refusal("messages must be booleans, 0/1 or ±1. Quantise real values, and np.unpackbits packed bytes.")
+        raise Refusal(
+            "messages must be booleans, 0/1 or ±1. "
+            "Quantise real values, unpack bytes with np.unpackbits, and use x > 0 where np.sign left zeros."
+        )
     return (messages == 1).reshape(count, -1)
 
 
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.is_floating_point() else values).numpy(force=True)
+    return np.asarray(values)
+
+
 def _inputs(images: Any, messages: Any, labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, list[str]]:
+    notes = []
     if isinstance(images, str | os.PathLike):
         arrays = read_npz(Path(images))
         if not {"images", "messages"} <= arrays.keys():
             raise Refusal(
-                f"{images} holds {', '.join(arrays) or 'nothing'}. Save images, messages and optional labels."
+                f"{images} holds {few(list(arrays)) or 'nothing'}. Save images, messages and optional labels."
             )
+        if unused := sorted(arrays.keys() - {"images", "messages", "labels"}):
+            notes.append(f"Only images, messages and labels are read, so these were not: {few(unused)}.")
         images, messages, labels = arrays["images"], arrays["messages"], arrays.get("labels")
-    pictures, notes = as_images(np.asarray(images))
-    bits = as_bits(np.asarray(messages), len(pictures))
+    pictures, changes = as_images(_array(images))
+    bits = as_bits(_array(messages), len(pictures))
     kept, repeats = drop_repeats(pictures)
     if len(kept) < MIN_IMAGES:
         raise Refusal(f"There are {len(kept)} distinct images. Pass at least {MIN_IMAGES}, and better 10,000.")
-    classes = None if labels is None else as_labels(np.asarray(labels), len(pictures))[0][kept]
-    return pictures[kept], bits[kept], classes, notes + repeats
+    classes = None if labels is None else as_labels(_array(labels), len(pictures))[0][kept]
+    return pictures[kept], bits[kept], classes, notes + changes + repeats
 
 
 def measure(
-    images: Any, messages: Any = None, labels: Any = None, *, attackers: Sequence[str] | None = None, seed: int = 0
+    images: Any,
+    messages: Any = None,
+    labels: Any = None,
+    *,
+    attackers: Sequence[str] | str | None = None,
+    seed: int = 0,
 ) -> dict[str, Any]:
     """Attack messages made elsewhere. Pass the arrays, or the path of an .npz that holds them under these names.
 
@@ -67,8 +85,11 @@ def measure(
     own, dev, test = np.split(order, [len(order) * 7 // 10, len(order) * 8 // 10])
     learn, choose, report = (Pairs(resident(bits[rows]).float(), resident(pictures[rows])) for rows in (own, dev, test))
     attempts = {}
-    for name in attackers or ["MLP", *(["Decoder-S"] if bits.shape[1] > SHORT_MESSAGE else [])]:
+    attackers = attackers or ["MLP", *(["Decoder-S"] if bits.shape[1] > SHORT_MESSAGE else [])]
+    for name in [attackers] if isinstance(attackers, str) else attackers:
         with blamed(f"Attacker {name}"):
+            if not isinstance(name, str):
+                raise ValueError("name it with a string, such as 'MLP' or 'file.py:Class'")
             kind = resolve(name, Attacker, BUILT_IN)[0]
         epochs = max(kind.recipe.epochs, MIN_STEPS // max(1, len(own) // kind.recipe.batch))
         attack = Attack(name=name, attacker=Settings(model=name, epochs=epochs))
@@ -85,6 +106,10 @@ def measure(
         name: float(scores.psnr(drawn, pictures[test]).mean())
         for name, drawn in scores.floors(pictures[own], groups[own], groups[test]).items()
     }
+    notes += [checks.FAILED.format(strongest)] if psnr.mean() < floors["F0"] - checks.BROKEN else []
+    notes += ["FY is below F0: there are too few images in each class to find its mean."] * (
+        floors["FY"] < floors["F0"]
+    )
     return {
         "bits": bits.shape[1],
         "psnr": float(psnr.mean()),

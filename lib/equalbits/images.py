@@ -41,6 +41,7 @@ def as_images(array: np.ndarray) -> tuple[np.ndarray, list[str]]:
     changes = []
     if stack.dtype.kind == "u" and stack.itemsize == 2 and stack.max() > 255:
         stack, changes = stack >> 8, [DEEP]
+        _check_depth(stack)
     stack = _as_bytes(stack)
     if channels == 1:
         stack, changes = stack.repeat(3, axis=3), [*changes, GREY]
@@ -114,6 +115,8 @@ def read_files(paths: Sequence[Path], names: Sequence[str]) -> tuple[np.ndarray,
 
     with ThreadPool(4) as pool:
         pixels, changes = zip(*pool.imap(decode, range(len(paths)), chunksize=16), strict=True)
+    if deep := [image for image, each in zip(pixels, changes, strict=True) if DEEP in each]:
+        _check_depth(np.stack(deep))
     counts = Counter(change for each in changes for change in each)
     return np.stack(pixels), [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
 
@@ -144,6 +147,14 @@ def _fit(image: Image.Image) -> tuple[np.ndarray, list[str]]:
     left, top = (image.width - side) // 2, (image.height - side) // 2
     square = image.crop((left, top, left + side, top + side)).convert("RGB")
     return np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BICUBIC)), changes
+
+
+def _check_depth(high_bytes: np.ndarray) -> None:
+    """Cameras and microscopes often keep 10 to 14 bits in a 16-bit file. Read as 16, those are nearly black."""
+    if high_bytes.max() < 64:
+        raise Refusal(
+            "These 16-bit images use at most 14 bits, so their white is unknown. Rescale them to 8 or 16 bits."
+        )
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from IPython import get_ipython
 
-from equalbits import files, paths, record, study_file
+from equalbits import files, paths, record
 from equalbits.datasets import NAMED
 from equalbits.files import Refusal
 from equalbits.run import SETTINGS, Run
@@ -28,9 +28,11 @@ def _review(folder: Path, stage: str, out: str) -> Run:
     study = Study.model_validate(settings, context={"folder": folder / "code"})
     if study.data not in NAMED:  # a record holds no data set, so one's own is looked for in the current directory
         study.data = str(Path(settings["data"]).resolve())
+        if stage < paths.STATS and not Path(study.data).exists():
+            raise Refusal(f"This record was made from {settings['data']}. Put that in the current directory.")
     if study.pool:
         study.pool.record = str(folder.resolve().with_name(study.pool.record))
-    run = Run.of(study, out or str(paths.outputs() / "runs" / f"{paths.slug(study.name)}-review"))
+    run = Run.of(study, out or str(paths.outputs() / "runs" / f"{folder.resolve().name}-review"))
     run.stage, run.record = stage, folder.resolve()
     run.check_folder()
     if (run.folder / "manifest.json").exists():
@@ -52,10 +54,7 @@ def start(stage: str, study: str, out: str = "") -> Run:
             break
     else:
         beside = paths.outputs().parent / study
-        run = Run.of(
-            study_file.load(study_file.find(str(beside) if beside.is_file() and not Path(study).is_file() else study)),
-            out,
-        )
+        run = Run.of_file(str(beside) if beside.is_file() and not Path(study).is_file() else study, out)
         with run.locked():
             run.begin()
     run.stage = stage

@@ -3,14 +3,27 @@
 import numpy as np
 
 from equalbits.arms import Splits
+from equalbits.attack import Attempt, Pairs
 from equalbits.data import Split
+from equalbits.device import infer, resident
 from equalbits.files import Refusal
+from equalbits.layers import Norm
+from equalbits.network import Network
 from equalbits.plan import Plan
-from equalbits.plugins import blamed
 from equalbits.run import Run
 from equalbits.units import Unit
+from equalbits.wire import identities
 
 REHEARSAL = 256  # images
+
+
+def _settle(network: Network, images: np.ndarray) -> None:
+    """Give an untrained network's BatchNorm these images' statistics, without which its features hardly vary."""
+    for layer in network.modules():
+        if isinstance(layer, Norm):
+            layer.momentum = 1.0
+    infer(network.train(), images, chunk=len(images))
+    network.eval()
 
 
 def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
@@ -19,10 +32,19 @@ def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
     macs, most = arm.fit(None, splits)["client_macs"], plan.study.max_client_macs
     if most and macs > most:
         raise Refusal(f"Arm {name}: its client takes {macs:,} MACs, over max_client_macs of {most:,}; shrink it.")
+    features = splits.through(arm.client).dev.features
+    sent, own = arm.transmit(features), ":" in plan.study.arms[name].codec
+    pairs, training = Pairs(arm.received(sent), resident(splits.dev.split.images)), arm.training
+    with arm.blamed():
+        if own and len(pairs.messages.cpu().unique(dim=0)) <= identities(sent.bits()).max():
+            raise ValueError("`decode` gives different messages the same value, which hides bits from the attackers")
+        shaped = training.adversary or training.decorrelate or training.leak or training.end_to_end
+        if shaped and not arm.codec(features[:2].clone().requires_grad_())[0].requires_grad:
+            raise ValueError("its training options need a `forward` that lets gradients through the message")
     for attack in plan.attacks(name):
-        with blamed(f"Attacker {attack.name}"):
-            shape = arm.received(arm.transmit(splits.through(arm.client).dev.features[:2])).shape[1:]
-            plan.attacker(attack)[0](tuple(shape), **attack.attacker.options)
+        kind = plan.attacker(attack)[0]
+        if ":" in attack.attacker.model or attack.attacker.options:
+            Attempt(f"Attacker {attack.name}", kind, attack, pairs, pairs, pairs.images, plan.seed)
 
 
 def check(run: Run) -> None:
@@ -39,12 +61,12 @@ def check(run: Run) -> None:
     task = plan.data.task
     rows = np.linspace(0, len(task.images) - 1, REHEARSAL).astype(int)
     few = Split(task.images[rows], None if task.labels is None else task.labels[rows])
+    _settle(plan.stand_in, few.images)
     splits = Splits.of(plan.stand_in.client, few, few)
     for name in plan.arms:
         for options in plan.candidates(name):
             plan.outline(name, options)
-        if not plan.codec_unit(name).ready or study.max_client_macs or study.code_files():
-            _rehearse(plan, name, splits)
+        _rehearse(plan, name, splits)
 
 
 def units(run: Run) -> list[tuple[Unit, float]]:

@@ -21,7 +21,7 @@ def hashes(folder: Path, members: Iterable[Path]) -> dict[str, str]:
 def faults(folder: Path) -> list[str]:
     """A line for every file that was changed, removed or added since the seal."""
     if not (folder / SUMS).is_file():
-        return [f"missing: {SUMS} (is this a record?)"]
+        return [f"missing: {SUMS} (a run becomes a record through `equalbits seal`)"]
     sealed = {line[66:]: line[:64] for line in (folder / SUMS).read_text("utf-8", "replace").splitlines()}
     found = hashes(folder, (path for path in folder.rglob("*") if path != folder / SUMS))
     if not sealed:

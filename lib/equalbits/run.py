@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +11,14 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from equalbits import datasets, files, paths, record
+from equalbits import datasets, files, paths, record, study_file
 from equalbits.data import Data
 from equalbits.files import Refusal
 from equalbits.study import Study
 from equalbits.units import code_closure, code_digest, parse
 
 SETTINGS = ".settings.json"  # the study with this machine's paths in it, which therefore stays out of records
+SOURCE = ".source"
 
 
 @functools.cache
@@ -37,6 +40,7 @@ class Run:
     folder: Path
     stage: str | None = None
     record: Path | None = None
+    source: Path | None = None  # the study's file
     _data: Data | None = None
 
     @classmethod
@@ -44,6 +48,21 @@ class Run:
         if study.pool:
             study.pool.record = str(paths.outputs() / study.pool.record)
         return cls(study, Path(out).resolve() if out else paths.outputs() / "runs" / paths.slug(study.name))
+
+    @classmethod
+    def of_file(cls, name: str, out: str | None = None) -> "Run":
+        """The run of a bundled name or a YAML file. Two files of one name do not take each other's default folder."""
+        source = study_file.find(name)
+        run = cls.of(study_file.load(source), out)
+        run.source = source.resolve()
+        if not out and (run.folder / SOURCE).exists():
+            owner = (run.folder / (run.folder / SOURCE).read_text("utf-8")).resolve()
+            if owner != run.source and owner.exists():
+                raise Refusal(
+                    f"{paths.shown(run.folder)} holds the run of {paths.shown(owner)}. "
+                    f"Give {source} a `name` of its own, or a folder with --out."
+                )
+        return run
 
     @classmethod
     def stored(cls, folder: Path) -> "Run":
@@ -120,6 +139,9 @@ class Run:
         self.check_freeze()
         files.write_json(self.folder / SETTINGS, self.study.model_dump(mode="json"))
         files.write_json(self.folder / "study.json", self.study.public())
+        if self.source:
+            files.write(self.folder / SOURCE, os.path.relpath(self.source, self.folder))
+        shutil.rmtree(self.folder / "code", ignore_errors=True)
         for root in self.study.code_files():
             for path in code_closure(root):
                 if not path.is_relative_to(paths.PACKAGE):

@@ -63,6 +63,10 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def plain(table: pd.DataFrame, columns: str) -> str:
+    return formatted(table[columns.split()]).to_string(index=False)
+
+
 def markdown(table: pd.DataFrame) -> str:
     text = formatted(table).map(escape)
     # Pandoc shares out the page's width in proportion to the dashes.
@@ -79,7 +83,8 @@ def _display(text: str, name: str | None) -> None:
 
 
 def say(*sentences: str, name: str | None = None) -> None:
-    _display(escape(" ".join(filter(None, sentences))), name)
+    if any(sentences):
+        _display(escape(" ".join(filter(None, sentences))), name)
 
 
 def table(rows: pd.DataFrame, columns: str = "", name: str | None = None) -> None:

@@ -13,6 +13,7 @@ PUBLISHED_SPLIT = 20261110
 NETWORK_EPOCHS, ARM_EPOCHS = 30, 15  # the published schedule
 MAX_BITS = 2**17
 SHORT_MESSAGE = 64  # bits; above this, an MLP finds far less than a convolutional decoder does
+CAP = re.compile(r"@(\d+)")
 FLOORS = ("F0", "FY", "F0-log", "FY-log")
 
 
@@ -155,7 +156,7 @@ class Study(Settings):
         for name, arm in arms.items():
             if isinstance(arm, dict):
                 arm.setdefault("codec", re.split("[@-]", name)[0])
-                if cap := re.search(r"@(\d+)", name):
+                if cap := CAP.search(name):
                     arm.setdefault("cap", cap[1])
                 shared, own = study.get("training", {}), arm.get("training", {})
                 if isinstance(shared, dict) and isinstance(own, dict):
@@ -175,6 +176,8 @@ class Study(Settings):
             if missing := [name for name in names if name not in self.arms]:
                 raise ValueError(f"{key}: {missing[0]} is not an arm; add it, or use one of {', '.join(self.arms)}")
         for name, arm in self.arms.items():
+            if (named_cap := CAP.search(name)) and int(named_cap[1]) != arm.cap:
+                raise ValueError(f"arms.{name}.cap: the name says {named_cap[1]} bits; change one of the two")
             if name in FLOORS:
                 raise ValueError(f"arms.{name}: this is the name of a floor; rename the arm")
             if arm.like and (self.arms[arm.like].like or self.arms[arm.like].first_seed_only > arm.first_seed_only):

@@ -14,6 +14,13 @@ from equalbits.paths import BUNDLE
 from equalbits.study import Study
 
 MAX_BYTES, MAX_VALUES = 2**20, 100_000
+EXAMPLES = {
+    "seeds": "[1, 2, 3]",
+    "split": "per-seed",
+    "arms": "{TOPK@64: {}, MINE@64: {codec: mine.py:Mine}}",
+    "primary": "[TOPK@64, BOT@64]",
+    "secondary": "[[LAB, TOPK@64]]",
+}
 CONTENTS = {"arms": "names", "attackers": "names", "options": "options", "candidates": "options"}
 
 
@@ -92,9 +99,15 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         owners: dict[str, type[schema.Settings]] = {"arms": schema.Arm, "attackers": schema.Attacker}
         owners |= {"network": schema.Network, "training": schema.Training, "pool": schema.Pool}
-        known = list((owners[place[0 if len(place) == 3 else -2]] if place[1:] else Study).model_fields)
-        close = difflib.get_close_matches(place[-1].lower(), known, 1)
-        problem = f"unknown key; did you mean {close[0]}" if close else f"unknown key; use one of {', '.join(known)}"
+        owner = owners[place[0 if len(place) == 3 else -2]] if place[1:] else Study
+        key, known = place[-1].lower(), list(owner.model_fields)
+        inside = [name for name in ("network", "training") if name in known and key in owners[name].model_fields]
+        if inside:
+            problem = f"unknown key; put it under {' or '.join(inside)}"
+        elif close := difflib.get_close_matches(key, known, 1):
+            problem = f"unknown key; did you mean {close[0]}"
+        else:
+            problem = f"unknown key; {'put it under options, or ' * ('options' in known)}use one of {', '.join(known)}"
     elif error["type"] == "missing":
         problem = "missing; add it"
     elif error["type"] == "value_error":
@@ -102,4 +115,7 @@ def _explain(error: Any) -> str:
     else:
         given = f", not {error['input'][:40]!r}" if isinstance(error["input"], str) else ""
         problem = error["msg"][0].lower() + error["msg"][1:] + given
+        problem += (
+            f"; write it as in `{place[0]}: {EXAMPLES[place[0]]}`" if place[0] in EXAMPLES and len(place) < 3 else ""
+        )
     return f"{'.'.join(place)}: {problem}" if place else problem

@@ -3,12 +3,14 @@
 import contextlib
 import io
 import shutil
+import sys
 from pathlib import Path
 
 from snakemake.utils import available_cpu_count
 
-from equalbits import files, paths, progress, record, show, steps, tables, verdict
+from equalbits import checks, files, paths, progress, record, show, steps, tables, verdict
 from equalbits.files import Refusal
+from equalbits.images import few
 from equalbits.manifest import Manifest
 from equalbits.run import SETTINGS, Run
 
@@ -20,23 +22,25 @@ def _check_options(options: list[str]) -> None:
         raise Refusal(f"{unknown[0]} is an option of neither equalbits nor Snakemake. See `equalbits run --help`.")
 
 
-def _planned(run: Run, source: Path) -> list:
+def _planned(run: Run) -> list:
     """Every unit that takes training, once the study has passed all checks that need none."""
     from equalbits import preflight  # PyTorch takes seconds to import, and a finished run has no use for it
 
-    run.data(run.study.split_seed(run.study.seeds[0]))
+    data = run.data(run.study.split_seed(run.study.seeds[0]))
     try:
         preflight.check(run)
     except Refusal as refusal:
-        raise Refusal(f"{paths.shown(source)}: {refusal}") from None
+        raise Refusal(f"{paths.shown(run.source) if run.source else run.study.name}: {refusal}") from None
+    sizes = ", ".join(f"{count:,} {name}" for name, count in data.sizes.items())
+    print(f"Images: {sizes}, in {len(data.classes)} classes ({few(data.classes)}).", file=sys.stderr)
     return preflight.units(run)
 
 
-def dry_run(run: Run, source: Path) -> None:
+def dry_run(run: Run) -> None:
     run.check_folder()
     run.identity()
     run.check_freeze()
-    units = [unit for unit, _ in _planned(run, source)]
+    units = [unit for unit, _ in _planned(run)]
     for unit in units:
         print(f"{'cached' if unit.ready else 'would train':12} seed {unit.seed}  {unit.name}")
     cached = sum(unit.ready for unit in units)
@@ -72,7 +76,7 @@ def _failure(run: Run, log: str) -> Refusal:
     return Refusal("\n".join(["The run did not finish. Snakemake's last words:", *log.splitlines()[-15:]]))
 
 
-def execute(run: Run, source: Path, cores: int | None, options: list[str]) -> None:
+def execute(run: Run, cores: int | None, options: list[str]) -> None:
     folder, digest, cores = run.folder, files.digest(run.identity()), cores or available_cpu_count()
     if options:
         _check_options(options)
@@ -80,7 +84,7 @@ def execute(run: Run, source: Path, cores: int | None, options: list[str]) -> No
         run.check_freeze()
         if steps.undone(folder, run.study, digest) or options or not _finished(folder):
             manifest = Manifest(folder, digest, cores)
-            work = {(unit.seed, unit.name): cost for unit, cost in _planned(run, source) if not unit.ready}
+            work = {(unit.seed, unit.name): cost for unit, cost in _planned(run) if not unit.ready}
             run.begin()
             for step in steps.undone(folder, run.study, digest):
                 steps.stamp_file(folder, step).unlink(missing_ok=True)
@@ -108,32 +112,24 @@ def _finished(folder: Path) -> str | None:
 
 
 def _conclude(run: Run) -> None:
-    summary = tables.read(run.folder, "summary")
-    print(
-        show.formatted(summary[["arm", "bits", "accuracy", "nll", "psnr", "excess", "attacker"]]).to_string(index=False)
-    )
-    kept = paths.outputs() / paths.slug(run.study.name)
-    if (kept / record.SUMS).exists():
-        columns = ["arm", "accuracy", "psnr"]
-        beside = summary[columns].merge(tables.read(kept, "summary")[columns], on="arm", suffixes=("", "_in_record"))
-        outcome = files.read_json(kept / "verdict.json")["outcome"]
-        print(f"\nBeside the record {paths.shown(kept)}, whose outcome is {outcome}:")
-        print(
-            show.formatted(beside[["arm", "accuracy", "accuracy_in_record", "psnr", "psnr_in_record"]]).to_string(
-                index=False
-            )
-        )
-    checks = tables.read(run.folder, "checks")
-    notes = files.read_json(run.folder / f"scores/seed-{run.study.seeds[0]}.json")["data"]["notes"]
-    notes += [f"{row.check} {row.result}: {row.detail}." for row in checks.itertuples() if row.result != "passed"]
+    summary, kept = tables.read(run.folder, "summary"), paths.outputs() / paths.slug(run.study.name)
+    print(show.plain(summary, "arm bits accuracy nll psnr excess attacker"))
+    if (kept / record.SUMS).exists() and files.read_json(kept / "study.json")["data"] == run.study.public()["data"]:
+        beside = summary.merge(tables.read(kept, "summary"), on="arm", suffixes=("", "_in_record"))
+        print(f"\nBeside the record {paths.shown(kept)}, outcome {files.read_json(kept / 'verdict.json')['outcome']}:")
+        print(show.plain(beside, "arm accuracy accuracy_in_record psnr psnr_in_record"))
+    facts = [files.read_json(run.folder / f"scores/seed-{seed}.json") for seed in run.study.seeds]
+    doubts = tables.read(run.folder, "checks").query("result != 'passed'")
+    notes = [*facts[0]["data"]["notes"], *checks.failed_attackers(facts)]
+    notes += [f"{row.check} {row.result}: {row.detail}." for row in doubts.itertuples()]
     print("", *notes, *verdict.in_words(files.read_json(run.folder / "verdict.json")), sep="\n")
     print(f"\nReport: {paths.shown(run.folder / 'report.html')}")
 
 
 def seal(name: str, target: Path | None) -> Path:
-    """Seal the run in a folder, or that of a study by its name."""
-    folders = [Path(name), paths.outputs() / "runs" / paths.slug(name.removesuffix(".yml"))]
-    folder = next((folder for folder in folders if (folder / SETTINGS).exists()), None)
+    """Seal the run in a folder, or that of a study by its file or its name."""
+    default = Run.of_file(name).folder if Path(name).is_file() else paths.outputs() / "runs" / paths.slug(name)
+    folder = next((folder for folder in (Path(name), default) if (folder / SETTINGS).exists()), None)
     if folder is None:
         raise Refusal(f"{name} is not a run. Give the folder that `equalbits run` wrote, or its study's name.")
     run = Run.stored(folder)
