@@ -51,7 +51,7 @@ for name in (name for name in plan.arms if not plan.logits_unit(name).ready):
 # %% [markdown]
 # ## Calibration on dev
 #
-# On the dotted line, the server is right exactly as often as it claims to be.
+# On the dotted line, the server is right exactly as often as it claims to be. The figure has the first six arms.
 
 # %%
 rows, answers = [], {}
@@ -62,4 +62,4 @@ for name in plan.arms:
     nll = calibration.nll(served["dev_logits"], dev_labels, temperature)
     rows.append({"arm": name, "temperature": temperature, "dev_accuracy": np.mean(correct), "dev_nll": nll.mean()})
 show.table(pd.DataFrame(rows), name="dev")
-figures.calibration(answers)
+figures.calibration(dict(list(answers.items())[:6]))

@@ -51,15 +51,15 @@ def _show(figure: Figure, name: str, dpi: int = 90) -> None:
     display(bundle, metadata={"name": name, "image/png": {"width": 640}}, raw=True)
 
 
-def _label(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+def _label(axes: Axes, points: dict[str, tuple[float, float]], sides: tuple[int, ...] = (1, -1)) -> None:
     """Write each name by its point, at the nearest of a few places where it covers nothing else."""
     figure: Any = axes.figure
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     taken = [Bbox([centre - 4, centre + 4]) for centre in axes.transData.transform(list(points.values()))]
     frame, pixels = axes.get_window_extent(), figure.dpi / 72
-    places = [(side * (6 + abs(rise) / 3), rise) for n in range(12) for rise in (9 * n, -9 * n) for side in (1, -1)]
-    for name, point in points.items():
+    places = [(side * (6 + abs(rise) / 3), rise) for n in range(12) for rise in (9 * n, -9 * n) for side in sides]
+    for name, point in sorted(points.items(), key=lambda item: -item[1][0]):  # from the right, so leaders do not cross
         text = axes.annotate(
             name, point, (0, 0), textcoords="offset points", va="center", color=_colour(name), size=7.5
         )
@@ -81,7 +81,7 @@ def _lines(axes: Axes, lines: dict[str, tuple[Any, Any]], room: float = 0.3) -> 
     scale = axes.xaxis.get_transform()
     low, high = scale.transform(np.array(axes.get_xlim()))
     axes.set_xlim(*scale.inverted().transform(np.array([low, high + room * (high - low)])))
-    _label(axes, {name: (x[-1], y[-1]) for name, (x, y) in lines.items()})
+    _label(axes, {name: (x[-1], y[-1]) for name, (x, y) in lines.items()}, sides=(1,))
 
 
 def learning_curves(histories: dict[str, dict[str, Any]], ylabel: str) -> None:
@@ -161,23 +161,34 @@ def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> None
 
 
 def tradeoff(summary: pd.DataFrame, note: str) -> None:
-    """Accuracy against leakage. A line joins one format at several caps."""
+    """Accuracy against leakage. A line joins one format at several caps, and a crowded corner gets a closer look."""
     table = summary.set_index("arm").dropna(subset="excess")
-    arms = table.drop(list(FLOORS), errors="ignore")
-    figure, axes = _new(4.2, note, ylabel="test accuracy (%)")
-    axes.set_xlabel(f"leakage: PSNR above the label's floor of {table['psnr']['FY']:.2f} dB (dB)")
+    arms = table.drop(list(FLOORS), errors="ignore").assign(percent=100 * table["accuracy"])
+    corner = arms[(arms["percent"] > arms["percent"].max() - 7) & (arms["excess"] < arms["excess"].min() + 0.7)]
+    views = [arms, corner] if 6 <= len(corner) < len(arms) else [arms]
+    figure, frame = _new(4.2, note)
+    frame.remove()
+    figure.supxlabel(f"leakage: PSNR in dB above FY, which is {table['psnr']['FY']:.2f} dB", size=9)
+    panels = figure.subplots(1, len(views), squeeze=False, width_ratios=[2, 3][: len(views)])[0]
+    panels[0].set_ylabel("test accuracy (%)")
     if arms["excess"].max() > 2:
-        axes.set_xscale("symlog", linthresh=1, linscale=2)
-        axes.set_xticks(ticks := [0, 0.25, 0.5, 1, 2, 4, 8], [f"{tick:g}" for tick in ticks])
+        panels[0].set_xscale("symlog", linthresh=1, linscale=1)
+        panels[0].set_xticks(ticks := [0, 0.5, 1, 2, 4, 8], [f"{tick:g}" for tick in ticks])
     upright: dict[str, Any] = {"color": GREY, "size": 7.5, "rotation": 90, "ha": "right", "va": "bottom"}
-    for floor, meaning in (("F0", "no message"), ("FY", "the true label")):
-        axes.axvline(table["excess"][floor], color=GREY, lw=0.8, ls="--")
-        across = axes.get_xaxis_transform()
-        axes.text(table["excess"][floor], 0.02, f"{floor}: {meaning}", transform=across, **upright)
-    for name, line in arms.sort_values("bits").groupby(lambda arm: re.sub(r"@\d+", "@", arm)):
-        axes.plot(line["excess"], 100 * line["accuracy"], "o-", color=_colour(name), lw=0.8, ms=5)
-    axes.margins(0.1)
-    _label(axes, {str(name): (row["excess"], 100 * row["accuracy"]) for name, row in arms.iterrows()})
+    for axes, view in zip(panels, views, strict=True):
+        for floor, meaning in [("FY", "the true label"), ("F0", "no message")][: 2 if view is arms else 1]:
+            axes.axvline(table["excess"][floor], color=GREY, lw=0.8, ls="--")
+            axes.text(
+                table["excess"][floor], 0.02, f"{floor}: {meaning}", transform=axes.get_xaxis_transform(), **upright
+            )
+        for name, line in view.sort_values("bits").groupby(lambda arm: re.sub(r"@\d+", "@", arm)):
+            axes.plot(line["excess"], line["percent"], "o-", color=_colour(name), lw=0.6, ms=4.5)
+        axes.margins(0.12, 0.08)
+    if len(views) > 1:
+        panels[0].indicate_inset(inset_ax=panels[1], edgecolor=GREY, lw=0.5)
+        views[0] = arms.drop(corner.index)
+    for axes, view in zip(panels, views, strict=True):
+        _label(axes, {str(name): (row["excess"], row["percent"]) for name, row in view.iterrows()})
     _show(figure, "tradeoff", dpi=150)
 
 
