@@ -27,8 +27,10 @@ arms:
 attackers:
   MLP:
   MLP-query: {model: MLP, loss: log-mse, queries: 8, epochs: 6, curve: [2500, 5000, 10000, 20000, 50000]}
+  Decoder-S: {arms: [BOT@64, LAB]} # to set the MLP beside the published attacker
 rank: true
 judge_epochs: 3
+keep_weights: false
 
 primary: [TOPK@64, MATCH@64]
 secondary:
