@@ -92,6 +92,7 @@ def verifying(copies, scratch):
     folder = scratch / f"record-{copies}"
     for copy in range(copies):
         shutil.copytree(paths.outputs() / "quick", folder / str(copy))
+    shutil.copy(folder / "0/manifest.json", folder)
     sums = record.hashes(folder, folder.rglob("*"))
     (folder / record.SUMS).write_text("".join(f"{sha}  {name}\n" for name, sha in sums.items()))
     return lambda: subprocess.run(["equalbits", "verify", folder], check=True, capture_output=True)
