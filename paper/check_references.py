@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-BROKEN = re.compile(r'class="quarto-unresolved-ref">\??([^<]+)|data-cites="([^"]+)">[^<]*<strong>[^<]+\?</strong>')
+BROKEN = re.compile(r'<strong>\?(@[^<]+)</strong>|"doc-biblioref"><strong>([^<]+)\?</strong>')
 
 # Typst refuses such a document by itself, so only HTML needs looking at.
 pages = [Path(name) for name in os.environ["QUARTO_PROJECT_OUTPUT_FILES"].splitlines() if name.endswith(".html")]

@@ -1,0 +1,41 @@
+import base64
+import importlib
+import shutil
+import subprocess
+
+import pytest
+
+import tiny
+from equalbits import paths
+from equalbits.files import Refusal
+
+
+@pytest.fixture
+def records(monkeypatch):
+    monkeypatch.syspath_prepend(tiny.ROOT / "paper")
+    return importlib.import_module("records")
+
+
+def test_a_broken_reference_or_citation_fails_the_render(tmp_path):
+    for name in ("_quarto.yml", "check_references.py", "references.bib"):
+        shutil.copy(tiny.ROOT / "paper" / name, tmp_path)
+    (tmp_path / "index.qmd").write_text("# One {#sec-one}\n\nSee @sec-one, @fig-gone, @symbolon2026 and @nobody.\n")
+    result = subprocess.run(["quarto", "render", tmp_path, "--to", "html"], capture_output=True, text=True)
+    assert result.returncode != 0 and "Broken references: @fig-gone, nobody\n" in result.stderr
+
+
+def test_the_paper_refuses_a_record_that_does_not_verify(records, workshop):
+    shutil.copytree(tiny.ROOT / "outputs/quick", workshop / "outputs/quick")
+    assert list(records.load()) == ["quick"]
+    (workshop / "outputs/quick/tables/summary.csv").write_text("forged")
+    with pytest.raises(Refusal, match=r"changed: tables/summary\.csv"):
+        records.load()
+
+
+def test_the_readme_shows_the_records_figure_and_numbers(records):
+    record, readme = records.load()["one-seed"], (tiny.ROOT / "README.md").read_text()
+    figure = base64.b64decode(record.output(paths.VERDICT, "tradeoff")["image/png"])
+    assert (tiny.ROOT / "docs/tradeoff.png").read_bytes() == figure
+    for name in ("TOPK@64", "BOT@64", "MATCH@64", "POST@6-separable"):
+        arm = record.arms.loc[name]
+        assert f"| {name} | {arm.bits:.0f} | {arm.accuracy:.1%} | {arm.nll:.3f} | {arm.excess:.2f} |" in readme
