@@ -139,12 +139,18 @@ def test_plain_papermill_reruns_a_notebook_and_refuses_a_misspelt_parameter(fini
     assert misspelt.returncode == 1 and b"no parameter `studdy`" in misspelt.stderr
 
 
+def as_a_terminal_would():
+    """Give a command its own process group, and Ctrl-C even if the tests run where that is ignored."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_a_killed_and_an_interrupted_run_resume_to_the_numbers_of_an_unbroken_one(finished, tmp_path, capsys):
     folder = tmp_path / "again"
     write_study(folder)
     out, kept = folder / FOLDER, {}
     for sign, stage in ((signal.SIGKILL, "codecs"), (signal.SIGINT, "attackers")):
-        process = subprocess.Popen(**command(folder), stderr=subprocess.PIPE, text=True, start_new_session=True)
+        process = subprocess.Popen(**command(folder), stderr=subprocess.PIPE, text=True, preexec_fn=as_a_terminal_would)
         while not times(out / "seed-1" / stage, "*.safetensors"):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)

@@ -140,7 +140,7 @@ class Arm:
             answered = copy.answer(sent)[0]
         if not np.array_equal(sent[:half], resent[:half]) or not np.allclose(expected, answered, atol=1e-4):
             raise ValueError(
-                "its messages do not round-trip. Keep what it fits in tensor attributes, "
+                "its messages do not round-trip. Keep what it fits in tensor attributes, not in arrays or numbers, "
                 "and let each message depend on one image alone"
             )
 
@@ -155,7 +155,8 @@ class Arm:
         with self.blamed():
             logits = infer(self.codec.serve, received)
             if logits.shape != (len(messages), self.codec.setup.classes) or not logits.isfinite().all():
-                raise ValueError("`serve` must return one finite logit for each class, with no NaN")
+                found = f"shape {tuple(logits.shape[1:])}" if logits.isfinite().all() else "NaN or infinity"
+                raise ValueError(f"`serve` must give a finite logit for each of the study's classes, not {found}")
             return logits.cpu().numpy(), infer(self.codec.predict, received, logits).cpu().numpy()
 
 
