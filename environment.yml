@@ -7,6 +7,7 @@ dependencies:
   - pytorch=2.13 # the build is left open, so a machine with a GPU gets CUDA
   - torchvision=0.28
   - numpy=2.5
+  - numba=0.68
   - scipy=1.18
   - pandas=3.0
   - pillow=12.3

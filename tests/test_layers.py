@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from equalbits import layers, network
-from equalbits.attackers import MLP, DecoderL, DecoderS, pixels
+from equalbits.attackers import MLP, DecoderL, DecoderS, Entry, pixels
 
 
 @pytest.fixture(autouse=True)
@@ -27,19 +27,91 @@ def plain_convolution(x, weight, scale):
     return functional.conv2d(functional.interpolate(x, scale_factor=scale), weight, padding=1)
 
 
-@pytest.mark.parametrize(("side", "scale"), [(4, 1), (8, 1), (16, 1), (2, 2), (4, 2), (8, 2)])
-def test_winograd_is_upsampling_and_convolution(side, scale):
-    inputs = [
-        torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((3, 5, side, side), (7, 5, 3, 3))
-    ]
-    assert_same(layers.winograd(*inputs, scale), inputs, plain_convolution(*inputs, scale), inputs)
+def assert_near(ours, exact, share):
+    for mine, theirs in zip(ours, exact, strict=True):
+        assert (mine - theirs).norm() <= share * theirs.norm()
 
 
-@pytest.mark.parametrize(("count", "upsample"), [(2, True), (32, True), (32, False)])
-def test_conv_is_the_plain_layer_whichever_way_it_goes(count, upsample):
-    conv, x = layers.Conv(64, 64, upsample), torch.randn(count, 64, 4, 4, requires_grad=True)
+def assert_chain_is_its_layers(chain, shape):
+    """In float64 a chain runs its layers one by one. Few values, so that rounding flips no ReLU."""
+    for norm in (layer for layer in chain.modules() if isinstance(layer, layers.Norm)):
+        nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    plain, x = copy.deepcopy(chain).double(), torch.randn(shape)
+    for training in (True, False):
+        found = []
+        for model, inputs in ((chain, x.clone().requires_grad_()), (plain, x.double().requires_grad_())):
+            y = model.train(training)(inputs)
+            pull = torch.arange(y.numel()).sin().view(y.shape).to(y.dtype)
+            statistics = [buffer.clone() for buffer in model.buffers() if buffer.is_floating_point()]
+            found.append([y, *torch.autograd.grad(y, [inputs, *model.parameters()], pull), *statistics])
+        assert_near(*found, 1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("count", "inputs", "outputs", "side", "upsample"),
+    [
+        (9, 3, 32, 32, False),
+        (8, 32, 3, 8, False),
+        (135, 20, 17, 4, False),
+        (8, 16, 16, 12, False),
+        (8, 5, 7, 24, False),
+        (10, 64, 48, 4, True),
+        (8, 5, 7, 2, True),
+        (8, 16, 16, 16, True),
+    ],
+)
+def test_the_kernel_is_upsampling_and_convolution(count, inputs, outputs, side, upsample, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(layers.Conv, "forward", None)
+    conv, x = layers.Conv(inputs, outputs, upsample), torch.randn(count, inputs, side, side, requires_grad=True)
+    ours, plain = layers.Chain(conv)(x), plain_convolution(x, conv.weight, conv.scale)
+    pull = torch.randn_like(plain)
+    assert_near(*([y, *torch.autograd.grad(y, [x, conv.weight], pull)] for y in (ours, plain)), 2e-5)
+
+
+def test_the_folded_upsampling_is_upsampling_and_convolution():
+    conv, x = layers.Conv(5, 7, upsample=True).double(), torch.randn(2, 5, 4, 4).double().requires_grad_()
     inputs = [x, conv.weight]
-    assert_same(conv(x), inputs, plain_convolution(*inputs, conv.scale), inputs, atol=2e-3, rtol=1e-4)
+    assert_same(conv(x), inputs, plain_convolution(*inputs, conv.scale), inputs)
+
+
+@pytest.mark.parametrize("side", [4, 6, 8])
+@pytest.mark.parametrize("residual", [False, True])
+def test_a_fused_stage_is_its_layers(residual, side):
+    assert_chain_is_its_layers(network.stage(3, 20, residual), (9, 3, side, side))
+
+
+def test_a_fused_decoder_stage_is_its_layers():
+    chain = layers.Chain(layers.block(layers.Conv(6, 16, upsample=True)), layers.Conv(16, 3, bias=True))
+    assert_chain_is_its_layers(chain, (9, 6, 4, 4))
+
+
+def test_of_equal_values_in_a_pool_the_first_takes_the_gradient():
+    x = torch.randint(3, (8, 16, 4, 4)).float().requires_grad_()
+    assert_same(layers.Chain(layers.Pool())(x), [x], functional.max_pool2d(x, 2), [x])
+
+
+@pytest.mark.parametrize("place", [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("last", [layers.Pool, lambda: layers.Conv(16, 16)])
+def test_the_kernels_do_not_hide_a_nan(last, place):
+    x = torch.randn(8, 16, 4, 4)
+    x[0, 0, *place] = torch.nan
+    y = layers.Chain(nn.ReLU(), last())(x)
+    assert y[0].isnan().any() and y[1:].isfinite().all()
+
+
+def test_maps_with_the_wrong_channels_never_reach_the_kernel():
+    with pytest.raises(ValueError, match="for 32 channels was given 16"):
+        layers.Chain(layers.Conv(32, 32))(torch.randn(8, 16, 4, 4))
+
+
+@pytest.mark.parametrize(("shape", "side"), [((3,), None), ((20,), None), ((5, 2, 2), 4), ((5, 8, 8), 8)])
+def test_the_entry_is_a_layer_and_then_a_convolution(shape, side):
+    entry, x = Entry(shape, side, 6, 7).double(), torch.randn(9, *shape).double()
+    lifted = entry.lift(functional.interpolate(x, side)) if side else entry.lift(x).view(9, 6, 4, 4)
+    plain = functional.conv2d(lifted, entry.conv[0].weight, padding=1)
+    assert_same(entry(x), entry.parameters(), plain, entry.parameters())
 
 
 def test_pooling_before_relu_is_the_published_stage():
@@ -48,18 +120,19 @@ def test_pooling_before_relu_is_the_published_stage():
     assert_same(ours(x), ours.parameters(), plain(x), ours.parameters())
 
 
-def test_decoding_distinct_messages_once_is_decoding_the_batch():
+@pytest.mark.parametrize("known", [5, 10])  # on either side of the fewest that the kernels take
+def test_decoding_distinct_messages_once_is_decoding_the_batch(known):
     class Narrow(DecoderS):
         widths = (8, 8, 4, 4)
 
-    ours, messages = Narrow((5,)), torch.eye(5)[[0, 0, 0, 1, 3, 3, 0, 4]]
+    ours, messages = Narrow((known,)), torch.eye(known)[[0, 0, 0, 1, 3, 3, 0, 4]]
     plain = copy.deepcopy(ours)
-    ours.prepare(torch.eye(5), None)  # message 2 is known but absent from the batch
-    assert len(ours.distinct) == 5
+    ours.prepare(torch.eye(known), None)  # message 2 is known but absent from the batch
+    assert len(ours.distinct) == known
     assert_same(ours(messages), ours.parameters(), plain(messages), plain.parameters(), atol=2e-3, rtol=1e-3)
     for (name, mine), theirs in zip(ours.named_buffers(), plain.buffers(), strict=True):
         assert "num_batches" in name or torch.allclose(mine, theirs, atol=1e-5)
-    for batch in (messages, torch.randn(3, 5)):
+    for batch in (messages, torch.randn(3, known)):
         torch.testing.assert_close(ours.eval()(batch), plain.eval()(batch))
 
 
@@ -73,7 +146,9 @@ def test_the_mlps_error_in_components_is_its_error_in_pixels(count):
 
 
 def conv_weights(module):
-    return sum(layer.weight.numel() for layer in module.modules() if isinstance(layer, layers.Conv))
+    return sum(
+        layer.weight.numel() for layer in module.modules() if isinstance(layer, layers.Conv) and layer.bias is None
+    )
 
 
 def test_weights_and_macs_are_the_published_ones():

@@ -1,6 +1,7 @@
 """Models that redraw an image from its message. Subclass `Attacker` to add one."""
 
 import functools
+import itertools
 import math
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from equalbits.device import infer
-from equalbits.layers import Conv, Norm, block, perceptron
+from equalbits.layers import Chain, Conv, Norm, block, perceptron
 from equalbits.train import Recipe
 
 PIXELS = 3 * 32 * 32
@@ -43,6 +44,25 @@ class Attacker(nn.Module):
         return (self(messages).float() - pixels(targets)).square().mean((1, 2, 3))
 
 
+class Entry(nn.Module):
+    """A decoder's entry layer and first convolution. No activation parts them, so they are one map of few inputs."""
+
+    def __init__(self, shape: tuple[int, ...], side: int | None, width: int, outputs: int) -> None:
+        super().__init__()
+        self.side, self.lift = side, nn.Conv2d(shape[0], width, 1) if side else nn.Linear(math.prod(shape), width * 16)
+        self.conv = Chain(Conv(width, outputs))
+
+    def forward(self, messages: Tensor) -> Tensor:
+        weight = torch.cat([self.lift.weight.flatten(1), self.lift.bias[:, None]], 1)
+        inputs = functional.interpolate(messages, self.side) if self.side else messages.flatten(1)
+        inputs = torch.cat([inputs, torch.ones_like(inputs[:, :1])], 1)
+        if self.side:
+            return functional.conv2d(inputs, torch.einsum("omhw,mi->oihw", self.conv[0].weight, weight), padding=1)
+        if len(inputs) <= inputs.shape[1]:
+            return self.conv((inputs @ weight.T).unflatten(1, (-1, 4, 4)))
+        return torch.einsum("ni,ichw->nchw", inputs, self.conv(weight.T.unflatten(1, (-1, 4, 4))))
+
+
 class DecoderS(Attacker):
     """Convolutional stages at 4, 8, 16 and 32 pixels a side. A larger map joins at the stage of its own size."""
 
@@ -54,16 +74,12 @@ class DecoderS(Attacker):
         super().__init__(shape)
         side = shape[1] if len(shape) == 3 and shape[1] == shape[2] else 1
         first = {8: 1, 16: 2, 32: 3}.get(side, 0)
-        width = self.widths[max(first - 1, 0)]
-        layers: list[nn.Module]
-        if first or side in (2, 4):
-            layers = [nn.Upsample(max(side, 4)), nn.Conv2d(shape[0], width, 1)]
-        else:
-            layers = [nn.Flatten(), nn.Linear(math.prod(shape), width * 16), nn.Unflatten(1, (width, 4, 4))]
-        for stage, outputs in enumerate(self.widths[first:]):
-            layers += [block(Conv(width, outputs, upsample=stage > 0)), block(Conv(outputs, outputs))]
-            width = outputs
-        self.layers = nn.Sequential(*layers, nn.Conv2d(width, 3, 3, padding=1))
+        width, outputs = self.widths[max(first - 1, 0)], self.widths[first]
+        entry = Entry(shape, max(side, 4) if first or side in (2, 4) else None, width, outputs)
+        layers = [entry, Norm(outputs), nn.ReLU(), block(Conv(outputs, outputs))]
+        for inputs, outputs in itertools.pairwise(self.widths[first:]):
+            layers += [block(Conv(inputs, outputs, upsample=True)), block(Conv(outputs, outputs))]
+        self.layers = Chain(*layers, Conv(outputs, 3, bias=True))
         self.distinct: Tensor | None = None
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:

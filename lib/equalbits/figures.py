@@ -75,13 +75,15 @@ def _label(axes: Axes, points: dict[str, tuple[float, float]], sides: tuple[int,
 
 
 def _lines(axes: Axes, lines: dict[str, tuple[Any, Any]], room: float = 0.3) -> None:
+    """Lines named at their last points, in room added on the right, or on the left if it is negative."""
     for name, (x, y) in lines.items():
         axes.plot(x, y, ".-", color=_colour(name), lw=1, ms=4)
     axes.margins(y=0.12)
     scale = axes.xaxis.get_transform()
     low, high = scale.transform(np.array(axes.get_xlim()))
-    axes.set_xlim(*scale.inverted().transform(np.array([low, high + room * (high - low)])))
-    _label(axes, {name: (x[-1], y[-1]) for name, (x, y) in lines.items()}, sides=(1,))
+    limits = np.array([low, high]) + (high - low) * np.array([min(room, 0), max(room, 0)])
+    axes.set_xlim(*scale.inverted().transform(limits))
+    _label(axes, {name: (x[-1], y[-1]) for name, (x, y) in lines.items()}, sides=(1 if room > 0 else -1,))
 
 
 def learning_curves(histories: dict[str, dict[str, Any]], ylabel: str) -> None:
@@ -118,7 +120,7 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
     for name, (confidence, correct) in answers.items():
         bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(pd.Series(confidence).rank(pct=True) // 0.1001)
         lines[name] = tuple(bins.mean().to_numpy().T[:, ::-1])
-    _lines(axes, lines, room=0)
+    _lines(axes, lines, room=-0.25)
     _show(figure, "calibration")
 
 

@@ -1,7 +1,6 @@
-"""Building blocks. `Conv` and `Norm` compute what the stock layers compute, with less arithmetic."""
+"""Building blocks. They compute what the stock layers compute, with less arithmetic."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,60 +8,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-# Winograd's F(4, 3) at the points 0, ±1, ±2 and ∞: four outputs of a three-tap filter from six products.
-TILE = [[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0]]
-TILE += [[0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]]
-FILTER = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
-OUTPUT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-
-
-@functools.cache
-def _transforms(side: int, scale: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """Winograd's three transforms for whole rows of `side` outputs, with padding and upsampling folded in."""
-    tiles = side // 4
-    enter, leave = torch.zeros(6, tiles, side + 2, dtype=dtype), torch.zeros(side, 6, tiles, dtype=dtype)
-    for tile in range(tiles):
-        enter[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(TILE)
-        leave[4 * tile : 4 * tile + 4, :, tile] = torch.tensor(OUTPUT)
-    enter = enter[..., 1:-1].unflatten(2, (-1, scale)).sum(3)
-    used = enter.flatten(1).any(1)  # repeated pixels cancel at the point −1, which leaves five products of six
-    taps = torch.tensor(FILTER, dtype=dtype)[used] / 24
-    return enter[used].flatten(0, 1), torch.kron(taps, taps), leave[:, used].flatten(1)
-
-
-def winograd(x: Tensor, weight: Tensor, scale: int) -> Tensor:
-    """Nearest upsampling by `scale` and a padded 3×3 convolution of square maps, as five matrix products."""
-    count, channels, size, _ = x.shape
-    side = size * scale
-    enter, taps, leave = _transforms(side, scale, x.dtype)
-    points = len(enter) // (side // 4)
-    filters = (taps @ weight.transpose(2, 3).reshape(-1, 9).T).view(points**2, -1, channels)
-    x = enter.expand(size, -1, -1).bmm(x.permute(2, 3, 0, 1).reshape(size, size, -1))
-    x = enter.expand(points, -1, -1).bmm(x.view(size, points, -1).transpose(0, 1))
-    x = x.view(points**2, -1, channels).bmm(filters.mT)
-    x = leave.expand(points, -1, -1).bmm(x.view(points, len(enter), -1))
-    x = leave.expand(side, -1, -1).bmm(x.view(points, side, -1).transpose(0, 1).reshape(side, len(enter), -1))
-    return x.view(side, side, count, -1).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+FEWEST = 8  # images; fewer do not repay the transform of a convolution's filters
 
 
 class Conv(nn.Conv2d):
-    """A padded 3×3 convolution without bias, after nearest 2× upsampling if asked."""
+    """A padded 3×3 convolution, after nearest 2× upsampling if asked."""
 
-    def __init__(self, inputs: int, outputs: int, upsample: bool = False) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+    def __init__(self, inputs: int, outputs: int, upsample: bool = False, bias: bool = False) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=bias)
         self.scale = 2 if upsample else 1
 
     def forward(self, x: Tensor) -> Tensor:
-        side = x.shape[-1] * self.scale
-        # Winograd's transforms are repaid only by many images, many channels and small maps, and need float32.
-        wide = min(self.in_channels, self.out_channels) >= max(64, 4 * side)
-        if x.is_cpu and wide and len(x) >= 32 and side % 4 == 0 and not torch.is_autocast_enabled("cpu"):
-            return winograd(x, self.weight, self.scale)
         if self.scale == 1:
             return super().forward(x)
         # An input pixel fills a 2×2 block, so it meets the sum of four shifted copies of the filter.
         folded = 4 * functional.avg_pool2d(functional.pad(self.weight.flip(2, 3), (1, 1, 1, 1)), 2, stride=1)
-        return functional.conv_transpose2d(x, folded.transpose(0, 1), stride=2, padding=1)
+        return functional.conv_transpose2d(x, folded.transpose(0, 1), self.bias, stride=2, padding=1)
 
 
 class Norm(nn.BatchNorm2d):
@@ -70,19 +31,61 @@ class Norm(nn.BatchNorm2d):
 
     counts: Tensor | None = None
 
+    def gain_and_shift(self, moments: Tensor, area: int) -> tuple[Tensor, Tensor]:
+        """For maps of this area, given each one's mean and mean square (n, 2, channels)."""
+        mean, variance = self.running_mean, self.running_var
+        assert mean is not None and variance is not None and self.momentum is not None
+        if self.training:
+            counts = torch.ones_like(moments[:, 0, 0]) if self.counts is None else self.counts
+            first, second = (moments * (counts / counts.sum())[:, None, None]).sum(0)
+            spread, values = (second - first.square()).clamp(min=0), counts.sum() * area
+            mean.lerp_(first.detach(), self.momentum)
+            variance.lerp_(spread.detach() * values / (values - 1), self.momentum)
+            mean, variance = first, spread
+        gain = self.weight * (variance + self.eps).rsqrt()
+        return gain, self.bias - gain * mean
+
     def forward(self, x: Tensor) -> Tensor:
         if self.counts is None or not self.training:
             return super().forward(x)
-        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
-        share = (self.counts / self.counts.sum())[:, None]
-        mean = (x.float().mean((2, 3)) * share).sum(0)
-        centred = x - mean[:, None, None]
-        variance = (centred.square().mean((2, 3)) * share).sum(0)
-        values = self.counts.sum() * x[0, 0].numel()
-        self.running_mean.lerp_(mean.detach(), self.momentum)
-        self.running_var.lerp_(variance.detach() * values / (values - 1), self.momentum)
-        gain = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul(self.bias[:, None, None], centred, gain[:, None, None])
+        moments = torch.stack([x.float().mean((2, 3)), x.float().square().mean((2, 3))], 1)
+        gain, shift = self.gain_and_shift(moments, x[0, 0].numel())
+        return torch.addcmul(shift[:, None, None], x, gain[:, None, None])
+
+
+def _unnested(layers: nn.Sequential) -> Iterator[nn.Module]:
+    for layer in layers:
+        yield from _unnested(layer) if type(layer) is nn.Sequential else [layer]
+
+
+class Chain(nn.Sequential):
+    """Layers in order. On a CPU in float32, its convolutions and poolings absorb the BatchNorm and ReLU before them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or len(x) < FEWEST:
+            return super().forward(x)
+        from equalbits.fused import Pending  # a GPU has no use for Numba
+
+        now = Pending(x)
+        for layer in _unnested(self):
+            side = now.maps.shape[-1] if now.maps.ndim == 4 and now.maps.shape[2] == now.maps.shape[3] else 1
+            if isinstance(layer, Conv) and side * layer.scale % 4 == 0:
+                now = now.convolve(layer.weight, layer.scale)
+                now.shift = layer.bias
+            elif isinstance(layer, Norm) and now.moments is not None and now.shift is None and now.floor < 0:
+                now.gain, now.shift = layer.gain_and_shift(now.moments, side**2)
+            elif isinstance(layer, nn.ReLU):
+                now.floor = 0
+            elif isinstance(layer, Pool) and side % 2 == 0:
+                now = now.pool()
+            else:
+                now = Pending(layer(now.value()))
+        return now.value()
+
+
+class Pool(nn.MaxPool2d):
+    def __init__(self) -> None:
+        super().__init__(2)
 
 
 class Average(nn.Module):

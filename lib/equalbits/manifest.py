@@ -11,7 +11,7 @@ from typing import Any
 
 from equalbits import files, paths, record
 
-PACKAGES = ("equalbits", "torch", "torchvision", "numpy", "scipy", "pandas", "pillow", "papermill", "snakemake")
+PACKAGES = "equalbits torch torchvision numba numpy scipy pandas pillow papermill snakemake"
 
 
 def _commit() -> dict[str, Any]:
@@ -34,7 +34,8 @@ class Manifest:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
             earlier = files.read_json(self.path)["wall_seconds"]
         self.start -= earlier
-        versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES}
+        versions = {"python": platform.python_version()}
+        versions |= {name: found.version for name in PACKAGES.split() for found in metadata.distributions(name=name)}
         self.fields = {"format": record.FORMAT, **_commit(), "digest": digest, "cores": cores, "packages": versions}
 
     def save(self, devices: list[str] | None = None) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from equalbits.data import Split
 from equalbits.device import place, resident
-from equalbits.layers import Average, Conv, Norm, block
+from equalbits.layers import Average, Chain, Conv, Norm, Pool, block
 from equalbits.train import Course, Job, Recipe, seeded
 
 WIDTHS = (3, 32, 64, 128)
@@ -36,7 +36,7 @@ class Standardise(nn.Module):
         return ((images / 255 - self.mean) / self.sd).permute(0, 3, 1, 2)
 
 
-class Residual(nn.Sequential):
+class Residual(Chain):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
@@ -46,7 +46,7 @@ def stage(inputs: int, width: int, residual: bool) -> nn.Sequential:
     inner = [block(Conv(width, width))] if residual else []
     second = (Residual if residual else nn.Sequential)(*inner, Conv(width, width), Norm(width))
     # ReLU commutes with max pooling, and after it has a quarter of the values to visit.
-    return nn.Sequential(first, second, nn.MaxPool2d(2), nn.ReLU())
+    return Chain(first, second, Pool(), nn.ReLU())
 
 
 class Network(nn.Module):
