@@ -1,6 +1,9 @@
 """Each exact rewrite against the plain form, in outputs and gradients."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -165,3 +168,12 @@ def test_the_decoder_takes_vectors_and_maps(shape):
     assert decoder(torch.randn(2, *shape)).shape == (2, 3, 32, 32)
     stages = sum(isinstance(layer, layers.Conv) for layer in decoder.modules()) // 2
     assert stages == {8: 3, 16: 2}.get(shape[-1], 4)
+
+
+def test_the_kernels_keep_to_the_threads_that_pytorch_was_given():
+    script = "import torch; from equalbits.layers import *; Chain(Pool())(torch.ones(8, 16, 4, 4))"
+    limits = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", f"{script}; print(torch.get_num_threads())"], env=os.environ | limits
+    )
+    assert printed.split() == [b"1"]

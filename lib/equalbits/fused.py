@@ -17,6 +17,8 @@ from equalbits import kernels
 def _call(kernel: Callable[..., None], *arguments: Tensor | int) -> None:
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # Numba, on starting, sets OpenMP to every core
+        torch.set_num_threads(threads)
     kernel(threads, *(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
 
 
