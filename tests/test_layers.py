@@ -177,3 +177,18 @@ def test_the_kernels_keep_to_the_threads_that_pytorch_was_given():
         [sys.executable, "-c", f"{script}; print(torch.get_num_threads())"], env=os.environ | limits
     )
     assert printed.split() == [b"1"]
+
+
+def test_kernels_cached_by_different_processes_work_together(tmp_path):
+    """A run compiles the forward pass in its rehearsal, the backward pass in a notebook, and loads both later."""
+    script = """
+import sys, torch
+from equalbits.layers import Chain, Conv
+conv, x = Conv(16, 16), torch.randn(8, 16, 4, 4, requires_grad=True)
+ours = Chain(conv)(x)
+if sys.argv[1] == "backward":
+    gradients = [torch.autograd.grad(y.square().sum(), [x, conv.weight]) for y in (ours, conv(x))]
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-3)
+"""
+    for step in ("forward", "backward", "backward"):
+        subprocess.check_call([sys.executable, "-c", script, step], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})

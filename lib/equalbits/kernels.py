@@ -126,6 +126,12 @@ def _sandwich(matrix: ndarray, add: bool) -> Any:
 # The pieces of a convolution
 
 
+def _compiled(name: str, closure: Callable[..., None]) -> Callable[..., None]:
+    """Numba links cached code by name. Closures that shared one could stand in for each other, and give garbage."""
+    closure.__qualname__ = name
+    return njit(closure)
+
+
 @njit
 def _rows(tiles: int) -> int:
     return -(-tiles // ROWS) * ROWS
@@ -140,11 +146,10 @@ def _spectrum(scale: int, rows: int, channels: int) -> ndarray:
     return room[aligned : aligned + points * length].reshape(points, length)
 
 
-def _transform(plain: ndarray, upsampled: ndarray, back: bool = False, add: bool = False) -> Callable[..., None]:
+def _transform(name: str, plain: ndarray, upsampled: ndarray, back: bool, add: bool = False) -> Callable[..., None]:
     """Takes `count` tiles of some maps into a spectrum, or `back` by the transpose. They stand `step` pixels apart."""
     first, second = (_sandwich(matrix.T if back else matrix, add) for matrix in (plain, upsampled))
 
-    @njit
     def transform(
         maps: ndarray, spectrum: ndarray, rows: int, first_row: int, start: int, count: int, step: int, scale: int
     ) -> None:
@@ -166,13 +171,12 @@ def _transform(plain: ndarray, upsampled: ndarray, back: bool = False, add: bool
                 else:
                     second(maps, here, down, channels, spectrum, there, line, point)
 
-    return transform
+    return _compiled(f"{name}_{back}", transform)
 
 
-_enter = _transform(TILE, TILE[KEPT] @ REPEATED)
-_enter_back = _transform(TILE, TILE[KEPT] @ REPEATED, back=True, add=True)
-_filter, _filter_back = (_transform(FILTER, FILTER[KEPT], back) for back in (False, True))
-_leave_back, _leave = (_transform(OUTPUT, OUTPUT[KEPT], back) for back in (False, True))
+_enter, _enter_back = (_transform("tile", TILE, TILE[KEPT] @ REPEATED, back, add=back) for back in (False, True))
+_filter, _filter_back = (_transform("filter", FILTER, FILTER[KEPT], back) for back in (False, True))
+_leave_back, _leave = (_transform("output", OUTPUT, OUTPUT[KEPT], back) for back in (False, True))
 
 
 def _product(transposed: bool) -> Callable[..., None]:
@@ -182,7 +186,6 @@ def _product(transposed: bool) -> Callable[..., None]:
     """
     apart, run = (1, 1) if transposed else (LANES, ROWS)
 
-    @njit
     def product(a: ndarray, b: ndarray, c: ndarray, rows: int, depth: int, columns: int, ahead: Any) -> None:
         stored, values, turns = _rows(depth), a.reshape(-1), len(a) * (columns // LANES) * (rows // ROWS)
         (one, one_length), (other, other_length) = ahead
@@ -213,7 +216,7 @@ def _product(transposed: bool) -> Callable[..., None]:
                     store(c, at + 2 * LANES, r)
                     store(c, at + 3 * LANES, s)
 
-    return product
+    return _compiled(f"product_{transposed}", product)
 
 
 _multiply, _accumulate = _product(False), _product(True)
