@@ -90,6 +90,13 @@ def test_a_fused_decoder_stage_is_its_layers():
     assert_chain_is_its_layers(chain, (9, 6, 4, 4))
 
 
+@pytest.mark.parametrize("name", ["0", "0.0", "0.1", "0.2", "1.0", "2", "3"])
+def test_a_hook_inside_a_stage_is_obeyed(name):
+    stage = network.stage(3, 16, residual=False)
+    stage.get_submodule(name).register_forward_hook(lambda layer, inputs, output: output.flip(1))
+    assert_chain_is_its_layers(stage, (8, 3, 4, 4))
+
+
 def test_of_equal_values_in_a_pool_the_first_takes_the_gradient():
     x = torch.randint(3, (8, 16, 4, 4)).float().requires_grad_()
     assert_same(layers.Chain(layers.Pool())(x), [x], functional.max_pool2d(x, 2), [x])

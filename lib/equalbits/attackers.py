@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class Entry(nn.Module):
         self.conv = Chain(Conv(width, outputs))
 
     def forward(self, messages: Tensor) -> Tensor:
-        weight = torch.cat([self.lift.weight.flatten(1), self.lift.bias[:, None]], 1)
+        weight = torch.cat([self.lift.weight.flatten(1), cast(Tensor, self.lift.bias)[:, None]], 1)
         inputs = functional.interpolate(messages, self.side) if self.side else messages.flatten(1)
         inputs = torch.cat([inputs, torch.ones_like(inputs[:, :1])], 1)
         if self.side:

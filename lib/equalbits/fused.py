@@ -90,7 +90,7 @@ class Pending:
         return x.relu() if self.floor == 0 else x
 
     def _operands(self) -> tuple[Tensor, Tensor]:
-        ones = torch.ones(self.maps.shape[1])
+        ones = self.maps.new_ones(self.maps.shape[1])
         affine = [ones if self.gain is None else self.gain, 0 * ones if self.shift is None else self.shift]
         return _widen(self.maps.permute(0, 2, 3, 1)), _widen(torch.stack([*affine, self.floor * ones]))
 

@@ -53,6 +53,8 @@ for _operation, _instruction in ((operator.add, "fadd"), (operator.mul, "fmul"))
 
 def _pointer(context: Any, code: Any, kind: Any, array: Any, offset: Any) -> Any:
     """The place of a vector in a contiguous array, counted in values whatever its shape."""
+    if kind.dtype != types.float32:
+        raise TypeError(f"the kernels take float32, not {kind.dtype}")
     return code.bitcast(code.gep(context.make_array(kind)(context, code, array).data, [offset]), VECTOR.as_pointer())
 
 
@@ -149,12 +151,13 @@ def _spectrum(scale: int, rows: int, channels: int) -> ndarray:
 def _transform(name: str, plain: ndarray, upsampled: ndarray, back: bool, add: bool = False) -> Callable[..., None]:
     """Takes `count` tiles of some maps into a spectrum, or `back` by the transpose. They stand `step` pixels apart."""
     first, second = (_sandwich(matrix.T if back else matrix, add) for matrix in (plain, upsampled))
+    widths = plain.shape[1], upsampled.shape[1]
 
     def transform(
         maps: ndarray, spectrum: ndarray, rows: int, first_row: int, start: int, count: int, step: int, scale: int
     ) -> None:
         _, side, _, channels = maps.shape
-        across, down, point = max(1, side // step - (step < 3)), side * channels, spectrum.shape[1]
+        across, down, point = (side - widths[scale - 1]) // step + 1, side * channels, spectrum.shape[1]
         corners, line = np.empty(count, np.intp), (7 - scale) * point
         for slot in range(count):
             image, tile = divmod(start + slot, across * across)

@@ -53,9 +53,13 @@ class Norm(nn.BatchNorm2d):
         return torch.addcmul(shift[:, None, None], x, gain[:, None, None])
 
 
-def _unnested(layers: nn.Sequential) -> Iterator[nn.Module]:
+def _hooked(layer: nn.Module) -> bool:
+    return bool(layer._forward_pre_hooks or layer._forward_hooks)
+
+
+def unnested(layers: nn.Sequential) -> Iterator[Any]:
     for layer in layers:
-        yield from _unnested(layer) if type(layer) is nn.Sequential else [layer]
+        yield from unnested(layer) if type(layer) is nn.Sequential and not _hooked(layer) else [layer]
 
 
 class Chain(nn.Sequential):
@@ -67,16 +71,17 @@ class Chain(nn.Sequential):
         from equalbits.fused import Pending  # a GPU has no use for Numba
 
         now = Pending(x)
-        for layer in _unnested(self):
+        for layer in unnested(self):
             side = now.maps.shape[-1] if now.maps.ndim == 4 and now.maps.shape[2] == now.maps.shape[3] else 1
-            if isinstance(layer, Conv) and side * layer.scale % 4 == 0:
+            kind = None if _hooked(layer) else type(layer)  # a hook must see its layer run
+            if kind is Conv and side * layer.scale % 4 == 0:
                 now = now.convolve(layer.weight, layer.scale)
                 now.shift = layer.bias
-            elif isinstance(layer, Norm) and now.moments is not None and now.shift is None and now.floor < 0:
+            elif kind is Norm and now.moments is not None and now.shift is None and now.floor < 0:
                 now.gain, now.shift = layer.gain_and_shift(now.moments, side**2)
-            elif isinstance(layer, nn.ReLU):
+            elif kind is nn.ReLU:
                 now.floor = 0
-            elif isinstance(layer, Pool) and side % 2 == 0:
+            elif kind is Pool and side % 2 == 0:
                 now = now.pool()
             else:
                 now = Pending(layer(now.value()))

@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from equalbits import attackers, device, network, train
+from equalbits import attackers, device, layers, network, train
 from equalbits.attack import Attempt, Pairs
 from equalbits.data import Split
 from equalbits.study import Attack, Attacker
@@ -120,11 +120,26 @@ def time_ours(name, units):
 
 
 def executed_flops(name):
-    course, rows = our_course(name), torch.arange(BATCH, device=device.device())
+    """PyTorch counts its own products. Those of the CPU kernels follow from their tiles and points."""
+    course, rows, ours = our_course(name), torch.arange(BATCH, device=device.device()), []
+
+    def count(chain, inputs):
+        images, side = len(inputs[0]), max(inputs[0].shape[-1], 4)
+        for layer in layers.unnested(chain):
+            if isinstance(layer, layers.Conv):
+                side, passes = side * layer.scale, 2 if layer.in_channels == 3 else 3  # an image needs no gradient
+                ours.append(
+                    2 * passes * images * (side // 4 * (7 - layer.scale)) ** 2 * layer.weight[..., 0, 0].numel()
+                )
+            side //= 2 if isinstance(layer, layers.Pool) else 1
+
+    model = course.jobs[0].model.train()
+    if device.device().type == "cpu" and not device.has_bf16():
+        for chain in (module for module in model.modules() if isinstance(module, layers.Chain)):
+            chain.register_forward_pre_hook(count)
     with FlopCounterMode(display=False) as counter, device.autocast():
-        course.jobs[0].model.train()
         course.jobs[0].loss(*course.feed(rows, rows)).backward()
-    return counter.get_total_flops()
+    return counter.get_total_flops() + sum(ours)
 
 
 def matmul_rate():
