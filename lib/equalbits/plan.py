@@ -230,10 +230,10 @@ class Plan:
             copies = sum(isinstance(part, Pretrained) for part in arm.learned.modules())
             yield self.weights_unit(arm), (4e6 + 30e6 * copies + 30e6 / len(learners)) * task * arm.training.epochs
         for name in self.arms:
+            bits = self.outline(name, self._chosen(name)).bits
             for attack in self.attacks(name):
                 kind, pairs = self.attacker(attack)[0], attack.pairs or aux * (2 + attack.attacker.queries)
-                yield (
-                    self.attack_unit(name, attack),
-                    4 * kind.cost * pairs * (attack.attacker.epochs or kind.recipe.epochs),
-                )
+                once = issubclass(kind, attackers.DecoderS) and 2**bits <= attackers.FEW  # each message decoded once
+                seen = pairs * (attack.attacker.epochs or kind.recipe.epochs)
+                yield self.attack_unit(name, attack), 4 * kind.cost * seen * (0.25 if once else 1)
         yield from ((self.probe_unit(*probe), 30e6 * aux) for probe in self.probes())
