@@ -55,7 +55,8 @@ if not run.record:
     shutil.rmtree(run.folder / "scores", ignore_errors=True)
     for plan in (Plan(run, seed) for seed in run.study.seeds):
         run_probes(plan)
-        tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan)).save(run.folder)
+        scored = tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan))
+        (scored.compact() if run.study.compact_scores else scored).save(run.folder)
 seeds = tables.load_seeds(run.inputs)
 data = seeds[0].facts["data"]
 show.say(f"{data['sizes']['test']:,} test images in {len(data['classes'])} classes.", *data["notes"])

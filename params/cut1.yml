@@ -15,3 +15,4 @@ attackers:
   Decoder-S: {arms: [TOPK@64, MATCH@64, BOT@64, POST@6-separable]}
 secondary: [[TOPK@64, BOT@64], [POST@6-separable, TOPK@64]]
 keep_weights: false
+compact_scores: true

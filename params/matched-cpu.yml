@@ -29,6 +29,7 @@ attackers:
   MLP-query: {model: MLP, loss: log-mse, queries: 8, epochs: 6, curve: [2500, 5000, 10000, 20000, 50000]}
 rank: true
 judge_epochs: 10
+compact_scores: true
 
 primary: [TOPK@64, MATCH@64]
 secondary:

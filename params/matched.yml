@@ -32,6 +32,7 @@ attackers:
   Decoder-S-query: {<<: *convolutional, model: Decoder-S, loss: log-mse, queries: 8, epochs: 6}
 rank: true
 judge_epochs: 10
+compact_scores: true
 
 primary: [TOPK@64, MATCH@64]
 secondary:

@@ -144,6 +144,7 @@ class Study(Settings):
     label_arm: Name = "LAB"
     min_dev_accuracy: float | None = Field(None, ge=0, le=1)
     keep_weights: bool = True
+    compact_scores: bool = False
 
     @model_validator(mode="before")
     @classmethod

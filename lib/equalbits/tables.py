@@ -39,6 +39,19 @@ class Seed:
         attackers = self.attackers(arm)
         return leakage if leakage in attackers else max(attackers, key=attackers.__getitem__, default=None)
 
+    def compact(self) -> "Seed":
+        """The arms' scores on a coarse grid, which compresses well. The floors stay exact."""
+        steps = {f"{arm}/nll": 256 for arm in self.facts["arms"]} | {
+            f"{arm}/{name}/{score}": count
+            for arm, facts in self.facts["arms"].items()
+            for name in facts["attacks"]
+            for score, count in (("psnr", 64), ("ssim", 256), ("feature_distance", 256))
+        }
+        rounded = {
+            key: np.round(self.scores[key] * count) / count for key, count in steps.items() if key in self.scores
+        }
+        return Seed(self.scores | rounded, self.facts)
+
     def __getitem__(self, key: str) -> np.ndarray:
         return self.scores[key].astype(np.float64)
 
