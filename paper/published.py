@@ -57,6 +57,35 @@ def agrees(theirs: dict[str, Any], ours: Any) -> bool:
     return bool(close and abs(ours["accuracy"] - theirs["accuracy"]) <= 0.01)
 
 
+def arms_beside(name: str, ours: Record) -> pd.DataFrame:
+    """Each published arm that ran, with our figure and then the published one in brackets."""
+    theirs = {arm: figures for arm, figures in PUBLISHED[name]["arms"].items() if ours.has(arm)}
+    return pd.DataFrame(
+        {"arm": arm}
+        | {
+            key: f"{_text(ours.arms[key][arm], DIGITS[key])} ({_text(value, DIGITS[key])})"
+            for key, value in figures.items()
+            if key != "bits" and value is not None
+        }
+        | {"agrees": agrees(figures, ours.arms.loc[arm])}
+        for arm, figures in theirs.items()
+    )
+
+
+def unrun(sealed: Record) -> list[str]:
+    """The parts of the published sealed study that a record of it lacks."""
+    first = sealed.facts[0]["arms"]
+    arms = [arm for arm in PUBLISHED["sealed"]["arms"] if not sealed.has(arm)]
+    ran = {
+        f"the arms {', '.join(arms)}, with every secondary row that has one of them": not arms,
+        "the choice among candidates, for which the published choices stand in": len(first[PAIR[1]]["candidates"]) > 1,
+        "Decoder-L, and so the check for decoder dependence": "Decoder-L" in first[PAIR[0]]["attacks"],
+        "the repeats of Decoder-S": "Decoder-S-2" in first[PAIR[0]]["attacks"],
+        "the three probes": bool(sealed.study["probes"]),
+    }
+    return [part for part, done in ran.items() if not done]
+
+
 def _rows(name: str, ours: Record | None) -> Iterator[list[Any]]:
     theirs, headlines = PUBLISHED[name], _headlines(ours) if ours else {}
     for key in (key for key in theirs if key not in ("arms", "secondary")):
@@ -77,10 +106,9 @@ def _rows(name: str, ours: Record | None) -> Iterator[list[Any]]:
         yield [f"{pair['first']} against {pair['second']}", *texts, None]
 
 
-def beside(sealed: Record | None, replication: Record | None, floors: Record) -> pd.DataFrame:
-    """`floors` is any record on the published split, where the floors depend on neither seed nor schedule."""
+def beside(sealed: Record, replication: Record | None) -> pd.DataFrame:
     rows = [
-        ["both", key, _text(value, 4), _text(floors.arms["psnr"][key], 4), None]
+        ["both", key, _text(value, 4), _text(sealed.arms["psnr"][key], 4), None]
         for key, value in PUBLISHED["floors"].items()
     ]
     rows += [

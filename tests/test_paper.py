@@ -39,3 +39,17 @@ def test_the_readme_shows_the_records_figure_and_numbers(records):
     for name in ("TOPK@64", "BOT@64", "MATCH@64", "POST@6-separable"):
         arm = record.arms.loc[name]
         assert f"| {name} | {arm.bits:.0f} | {arm.accuracy:.1%} | {arm.nll:.3f} | {arm.excess:.2f} |" in readme
+
+
+def test_the_readme_gives_the_reproductions_verdict(records):
+    verdict, readme = records.load()["sealed-primary"].verdict, (tiny.ROOT / "README.md").read_text()
+    assert f"| ours | {verdict['d_accuracy']:.1f} | {verdict['d_leak']:.2f} | {verdict['outcome']} |" in readme
+
+
+def test_the_paper_marks_what_the_primary_rows_leave_out(records):
+    published, ours = importlib.import_module("published"), records.load()["sealed-primary"]
+    table = published.beside(ours, None).set_index(["study", "figure"])["ours"]
+    ran = [figure.split(":")[0] for figure, text in table["sealed"].items() if ":" in figure and text != "not run"]
+    assert ran == ["BOT@64", "TOPK@64", "LAB"] and set(table["replication"]) == {"not run"}
+    lacking = published.unrun(ours)
+    assert len(lacking) == 5 and "RAW-native" in lacking[0] and "BOT@64" not in lacking[0]
