@@ -59,7 +59,6 @@ for job in train(courses, plan.seed):
         history=job.history,
         dev_accuracy=(predictions == data.dev.labels).mean(),
         client=network.fingerprint(job.model.client),
-        device=device.describe(),
     )
 
 # %%

@@ -10,21 +10,21 @@
 # # 5. The statistics
 #
 # This is the only notebook that opens the test labels. It uses them once, to make a table of scores for every test
-# image, and computes all else from those tables. Rerun from a record, it starts at the record's tables.
+# image, and computes all else from those tables. For a record, or for seeds that were scored apart and merged, it
+# starts at the tables.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
+seed = None  # score this seed alone, and take the others' scores as they are
 out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
-import shutil
-
 from equalbits import checks, figures, intervals, notebook, paths, show, tables
 
 run = notebook.start(paths.STATS, study, out)
 first, second = run.study.primary
 show.heading(run.study)
-if not run.record:  # these bring in PyTorch, which a rerun from scores does without
+if run.to_score(seed):  # these bring in PyTorch, which a rerun from scores does without
     from equalbits import evidence
     from equalbits.plan import Plan
     from equalbits.probes import Probe
@@ -50,13 +50,13 @@ def run_probes(plan: "Plan") -> None:
         unit.save({"scores": probe.scores()}, history=job.history)
 
 
+# %% tags=["scores"]
+for plan in (Plan(run, each) for each in run.to_score(seed)):
+    run_probes(plan)
+    scored = tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan))
+    (scored.compact() if run.study.compact_scores else scored).save(run.folder)
+
 # %%
-if not run.record:
-    shutil.rmtree(run.folder / "scores", ignore_errors=True)
-    for plan in (Plan(run, seed) for seed in run.study.seeds):
-        run_probes(plan)
-        scored = tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan))
-        (scored.compact() if run.study.compact_scores else scored).save(run.folder)
 seeds = tables.load_seeds(run.inputs)
 data = seeds[0].facts["data"]
 show.say(f"{data['sizes']['test']:,} test images in {len(data['classes'])} classes.", *data["notes"])

@@ -221,7 +221,7 @@ def test_a_codec_over_its_cap_is_stopped_by_name():
 
 
 def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
-    monkeypatch.setattr(device, "has_bf16", lambda: True)
+    monkeypatch.setattr(device, "trains_in_bf16", lambda: True)
     network, split = setting()[0], Split(*tiny.images(10, 1))
     splits, training = arms.Splits.of(network.client, split, split), Training(epochs=1, distil=0.5, decorrelate=1)
     built = [build(kind, 16, training=training) for kind in BUILT_IN]

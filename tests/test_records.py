@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 import tiny
 from equalbits import datasets, files, paths, record, tables, workflow
 from equalbits.files import Refusal
+from equalbits.run import Run
 
 RECORDS = sorted(sums.parent for sums in (tiny.ROOT / "outputs").glob(f"*/{record.SUMS}"))
 WITH_WEIGHTS = [folder for folder in RECORDS if files.read_json(folder / "study.json")["keep_weights"]]
@@ -58,10 +59,22 @@ def sealed_tiny(name, seeds):
     return workflow.seal(str(tiny.run_here(tiny.shrunk(name, Path("images.npz").resolve(), seeds)).folder), None)
 
 
+def sealed_apart(name):
+    """As the published studies are made: each seed in a folder of its own, and then merged."""
+    places = []
+    with tiny.here():
+        for index in range(2):
+            run = Run.of(tiny.shrunk(name, Path("images.npz").resolve(), 2), f"{name}-{index}")
+            workflow.execute_seeds(run, [run.study.seeds[index]], places, 1, [])
+            places = [*places, run.folder]
+        workflow.merge(places, name)
+    return workflow.seal(name, None)
+
+
 def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monkeypatch):
     with pytest.raises(Refusal, match="Run and seal that study first"):
         sealed_tiny("replication", 2)
-    sealed, replication = sealed_tiny("sealed", 2), sealed_tiny("replication", 2)
+    sealed, replication = sealed_apart("sealed"), sealed_apart("replication")
     for folder in (sealed, replication):
         assert_audited_and_reproduced(folder)
         assert_audit_sees_one_altered_score(folder)

@@ -9,7 +9,7 @@ import nbformat
 import numpy as np
 from filelock import FileLock
 
-from equalbits import paths, report, steps, study_file, workflow
+from equalbits import execute, paths, report, steps, study_file, workflow
 from equalbits.run import Run
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +43,7 @@ def shrunk(name, data, seeds):
 
 def execute_here(name, target, **parameters):
     """Run a notebook's cells in this process. A kernel takes longer to start than a tiny study does to run."""
-    notebook, space = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4), {}
+    notebook, space = execute.source(name), {}
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
 
         def display(data, metadata, raw, cell=cell):
@@ -57,21 +57,26 @@ def execute_here(name, target, **parameters):
     return space
 
 
-def _in_order(run, digest, cores, options):
+def _in_order(run, graph, digest, cores, options):
     with contextlib.chdir(run.folder):
-        for step in steps.undone(run.folder, run.study, digest):
+        for step in steps.undone(run.folder, graph, digest):
             seed, _, name = step.rpartition("/")
-            execute_here(name, f"{step}.ipynb", study=".", seed=seed and int(seed.removeprefix("seed-")))
+            execute_here(step, f"{step}.ipynb", study=".", seed=int(seed.removeprefix("seed-")) if seed else None)
             if name == paths.VERDICT:
                 report.write(run.folder, run.study.name)
             steps.stamp(run.folder, step, digest)
     return ""
 
 
+def here():
+    """Have this process stand in for Snakemake and the kernels."""
+    return mock.patch("equalbits.workflow._snakemake", _in_order)
+
+
 def run_here(study):
     """`equalbits run`, with this process in place of Snakemake and the kernels."""
     run = Run.of_file(study) if isinstance(study, str) else Run.of(study)
-    with mock.patch("equalbits.workflow._snakemake", _in_order):
+    with here():
         workflow.execute(run, 1, [])
     return run
 

@@ -26,6 +26,11 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--out", metavar="DIR", help="the run's folder (default: outputs/runs/STUDY)")
     run.add_argument("-n", "--dry-run", action="store_true", help="list what would train and what is cached")
     run.add_argument("-c", "--cores", type=int, help="cores to use (default: all)")
+    run.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="run only these, and make a part of each")
+    run.add_argument("--from", dest="parts", nargs="+", type=Path, metavar="PART", help="with --seeds: earlier parts")
+    merge = command("merge", "join seeds that ran apart, and finish their run")
+    merge.add_argument("parts", nargs="+", type=Path, metavar="PART", help="a part, or a folder that holds parts")
+    merge.add_argument("--out", required=True, metavar="DIR", help="the new run's folder")
     seal = command("seal", "make a finished run a record")
     seal.add_argument("run", help="the run's folder, or its study's name or file")
     seal.add_argument("--to", type=Path, metavar="DIR", help="the new record's folder (default: outputs/STUDY)")
@@ -49,8 +54,19 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
 
         if args.cores is not None and args.cores < 1:
             raise Refusal("--cores must be at least 1.")
+        if args.parts and not args.seeds:
+            raise Refusal("--from goes with --seeds. To join finished parts, use `equalbits merge`.")
         run = Run.of_file(args.study, args.out)
-        workflow.dry_run(run) if args.dry_run else workflow.execute(run, args.cores, options)
+        if args.dry_run:
+            workflow.dry_run(run, args.seeds)
+        elif args.seeds:
+            workflow.execute_seeds(run, args.seeds, args.parts or [], args.cores, options)
+        else:
+            workflow.execute(run, args.cores, options)
+    elif args.command == "merge":
+        from equalbits import workflow
+
+        workflow.merge(args.parts, args.out)
     elif args.command == "seal":
         from equalbits import workflow
 

@@ -33,9 +33,14 @@ def has_bf16() -> bool:
     return device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def trains_in_bf16() -> bool:
+    """On a CPU, only matrix units (AMX) take bf16 past our float32 kernels. Vector instructions do not."""
+    return has_bf16() and (device().type != "cpu" or torch.cpu._is_amx_tile_supported())
+
+
 def autocast() -> torch.autocast:
     # A CUDA graph would keep replaying cached casts of the old weights.
-    return torch.autocast(device().type, torch.bfloat16, enabled=has_bf16(), cache_enabled=False)
+    return torch.autocast(device().type, torch.bfloat16, enabled=trains_in_bf16(), cache_enabled=False)
 
 
 @functools.cache
@@ -51,8 +56,13 @@ def tune() -> None:
 
 
 def describe() -> str:
-    name = torch.cuda.get_device_name() if device().type == "cuda" else f"{platform.machine()} {device().type.upper()}"
-    return f"{name}, {'bf16' if has_bf16() else 'float32'}"
+    """The hardware and the precision. A CPU's threads are named too, since they set the order of its sums."""
+    precision, threads = "bf16" if trains_in_bf16() else "float32", torch.get_num_threads()
+    if device().type == "cuda":
+        return f"{torch.cuda.get_device_name()}, {precision}"
+    name = f"{torch.cpu.get_capabilities().get('cpu_name') or platform.machine()} {device().type.upper()}"
+    details = f" ({torch.backends.cpu.get_cpu_capability()}, {threads} thread{'s' * (threads > 1)})"
+    return f"{name}{details if device().type == 'cpu' else ''}, {precision}"
 
 
 def place(module: Module) -> Module:

@@ -72,7 +72,7 @@ def facts(plan: Plan) -> dict[str, Any]:
     histories = {unit.name: unit.info["history"] if unit.ready else None for unit, _ in plan.trained_units()}
     return {
         "seed": plan.seed,
-        "device": network["device"],
+        "device": " and ".join(dict.fromkeys(history["device"] for history in histories.values() if history)),
         "data": {"sizes": data.sizes, "classes": data.classes, "notes": data.notes, "digest": data.digest},
         "dev": {
             "network_accuracy": network["dev_accuracy"],

@@ -28,6 +28,15 @@ def _save(notebook: Any, target: Path) -> None:
     files.write(target, nbformat.writes(notebook) + "\n")
 
 
+def source(step: str) -> Any:
+    """A step's notebook. For one seed, the stats notebook ends at that seed's scores."""
+    folder, _, name = step.rpartition("/")
+    notebook = nbformat.read(paths.BUNDLE / "notebooks" / f"{name}.ipynb", 4)
+    if folder and name == paths.STATS:
+        del notebook.cells[1 + ["scores" in cell.metadata.get("tags", []) for cell in notebook.cells].index(True) :]
+    return notebook
+
+
 def execute(step: str, digest: str, scratch: Path) -> None:
     class Kernel(AsyncKernelManager):
         """This very Python, whatever kernels the user has registered, over IPC so that kernels share no ports."""
@@ -44,7 +53,7 @@ def execute(step: str, digest: str, scratch: Path) -> None:
     (folder, _, name), draft, log = step.rpartition("/"), scratch / "draft.ipynb", scratch / "stderr"
     try:
         papermill.execute_notebook(
-            paths.BUNDLE / "notebooks" / f"{name}.ipynb",
+            source(step),
             draft,
             {"study": "."} | ({"seed": int(folder.removeprefix("seed-"))} if folder else {}),
             progress_bar=False,

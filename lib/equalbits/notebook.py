@@ -43,7 +43,7 @@ def _review(folder: Path, stage: str, out: str) -> Run:
 
 def start(stage: str, study: str, out: str = "") -> Run:
     """Open the run for a bundled name, a YAML file or a run's folder, or a review of a record's folder."""
-    _check_parameters(["study", "out"] + ([] if stage in (paths.STATS, paths.VERDICT) else ["seed"]))
+    _check_parameters(["study", "out"] + ([] if stage == paths.VERDICT else ["seed"]))
     study, out = str(study), str(out)
     for folder in (Path(study), paths.outputs().parent / study):  # Jupyter starts in the notebook's own folder
         if (folder / record.SUMS).exists():

@@ -17,7 +17,7 @@ from equalbits.files import Refusal, digest, read_json
 from equalbits.network import Network
 from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, slug
 from equalbits.plugins import blamed, resolve
-from equalbits.run import Run, method_digest
+from equalbits.run import CHOICES, Run, method_digest
 from equalbits.scores import Scorer
 from equalbits.study import Attack
 from equalbits.units import Unit, code_digest
@@ -111,7 +111,8 @@ class Plan:
         """The options to try. Later seeds take the first seed's choice, and `like` takes another arm's."""
         spec = self.study.arms[arm]
         if len(spec.candidates) > 1 and self.seed != self.study.seeds[0]:
-            return [self._first._chosen(arm)]
+            given = self.run.folder / CHOICES
+            return [read_json(given)[arm] if given.exists() else self._first._chosen(arm)]
         inherited = self._chosen(spec.like) if spec.like else {}
         return [inherited | spec.options | candidate for candidate in spec.candidates]
 

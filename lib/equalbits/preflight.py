@@ -69,5 +69,5 @@ def check(run: Run) -> None:
         _rehearse(plan, name, splits)
 
 
-def units(run: Run) -> list[tuple[Unit, float]]:
-    return [unit for seed in run.study.seeds for unit in Plan(run, seed, guess=True).trained_units()]
+def units(run: Run, seeds: list[int]) -> list[tuple[Unit, float]]:
+    return [unit for seed in seeds for unit in Plan(run, seed, guess=True).trained_units()]

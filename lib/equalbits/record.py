@@ -41,12 +41,10 @@ def require_intact(folder: Path) -> None:
         raise Refusal(f"{paths.shown(folder)} has format {version}. Upgrade equalbits to read it.")
 
 
-def _kept(run: Path, study: dict) -> list[Path]:
-    patterns = ["[!.]*.*", "scores/*", "tables/*", "code/**/*.py", *(f"seed-{seed}/*.ipynb" for seed in study["seeds"])]
-    if study["keep_weights"]:  # enough to rerun any notebook for the first seed's primary pair
-        first = f"seed-{study['seeds'][0]}"
-        patterns += [f"{first}/client/*", *(f"{first}/codecs/{paths.slug(arm)}/*" for arm in study["primary"])]
-    return [path for pattern in patterns for path in run.glob(pattern) if path.is_file() and path.name[0] != "."]
+def weights(run: Path, study: dict) -> list[Path]:
+    """Enough to rerun any notebook for the first seed's primary pair, if the study keeps that."""
+    places = ["client", *(f"codecs/{paths.slug(arm)}" for arm in study["primary"])] if study["keep_weights"] else []
+    return [path for place in places for path in run.glob(f"seed-{study['seeds'][0]}/{place}/*")]
 
 
 def _repack(source: Path, target: Path) -> None:
@@ -57,18 +55,26 @@ def _repack(source: Path, target: Path) -> None:
 
 
 def seal(run: Path, target: Path | None = None) -> Path:
-    """Copy a finished run into a new record, which appears whole or not at all."""
+    """Copy a finished run into a new record."""
     study = files.read_json(run / "study.json")
     target = target or paths.outputs() / paths.slug(study["name"])
     if target.exists():
         raise Refusal(f"{paths.shown(target)} exists, and a record is never overwritten. Seal elsewhere with --to.")
+    patterns = ["[!.]*.*", "scores/*", "tables/*", "code/**/*.py", *(f"seed-{seed}/*.ipynb" for seed in study["seeds"])]
+    pack(run, [*(path for pattern in patterns for path in run.glob(pattern)), *weights(run, study)], target)
+    return target
+
+
+def pack(run: Path, members: list[Path], target: Path, manifest: dict | None = None) -> None:
+    """Copy some of a run's files into a new folder with their hashes. It appears whole or not at all."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".sealing-", dir=target.parent) as scratch:
         draft = Path(scratch) / "record"
-        for path in _kept(run, study):
+        for path in (path for path in members if path.is_file() and path.name[0] != "."):
             (draft / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
             copy = _repack if path.match("scores/*.npz") else shutil.copyfile
             copy(path, draft / path.relative_to(run))
+        if manifest:
+            files.write_json(draft / "manifest.json", manifest)
         files.write(draft / SUMS, "".join(f"{sha}  {name}\n" for name, sha in hashes(draft, draft.rglob("*")).items()))
         draft.rename(target)
-    return target

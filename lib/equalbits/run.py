@@ -19,6 +19,8 @@ from equalbits.units import code_closure, code_digest, parse
 
 SETTINGS = ".settings.json"  # the study with this machine's paths in it, which therefore stays out of records
 SOURCE = ".source"
+MERGED = ".merged.json"  # in a run that was merged from parts: their identity and results
+CHOICES = ".choices.json"  # the first seed's formats, where they came from its part
 
 
 @functools.cache
@@ -72,6 +74,14 @@ class Run:
     def inputs(self) -> Path:
         return self.record or self.folder
 
+    @property
+    def merged(self) -> bool:
+        return (self.folder / MERGED).exists()
+
+    def to_score(self, seed: int | None) -> list[int]:
+        """The seeds whose scores must be made from their units. A record and a merged run have only the scores."""
+        return [] if self.record or self.merged else self.study.seeds if seed is None else [seed]
+
     def pooled_record(self) -> Path | None:
         if not self.study.pool:
             return None
@@ -92,16 +102,21 @@ class Run:
             raise Refusal(f"Only {paths.STATS} may read test labels. Make choices on dev data.")
         return datasets.load(self.study.data).test_labels
 
-    def identity(self) -> dict[str, str | None]:
-        """Hashes of all that the run's outputs depend on."""
-        study, pooled = self.study, self.pooled_record()
+    def code(self) -> str:
         library = [parse(path.read_bytes())[0] for path in sorted(paths.PACKAGE.rglob("*.py"))]
         notebooks = [[cell["source"] for cell in _cells(name)] for name in paths.NOTEBOOKS]
+        return files.digest(library, notebooks, code_digest(*self.study.code_files()))
+
+    def identity(self) -> dict[str, str | None]:
+        """Hashes of all that a seed's outputs depend on. A merged run has neither the plan's file nor the data."""
+        if self.merged:
+            return files.read_json(self.folder / MERGED)["identity"] | {"code": self.code()}
+        study = self.study
         return {
             "plan": study.preregistration and files.sha256(Path(study.preregistration)),
             "parameters": files.digest(study.public()),
-            "code": files.digest(library, notebooks, code_digest(*study.code_files())),
-            "data": files.digest(datasets.fingerprint(study.data), pooled and files.sha256(pooled / record.SUMS)),
+            "code": self.code(),
+            "data": files.digest(datasets.fingerprint(study.data)),
         }
 
     def check_folder(self) -> None:
@@ -136,7 +151,12 @@ class Run:
 
     def begin(self) -> None:
         """Write down what is about to run, and freeze it if it is preregistered. The caller holds the lock."""
+        if self.merged:
+            raise Refusal(f"{paths.shown(self.folder)} was merged from parts, and cannot train. Choose another --out.")
         self.check_freeze()
+        for path in self.folder.glob("scores/seed-*"):
+            if path.stem not in [f"seed-{seed}" for seed in self.study.seeds]:
+                path.unlink()
         files.write_json(self.folder / SETTINGS, self.study.model_dump(mode="json"))
         files.write_json(self.folder / "study.json", self.study.public())
         if self.source:

@@ -10,17 +10,23 @@ if TYPE_CHECKING:  # every notebook's launcher imports this module, and should n
     from equalbits.study import Study
 
 FAILURES = ".failures"
+Graph = dict[str, list[str]]
 
 
-def graph(study: "Study") -> dict[str, list[str]]:
-    """Each step and those it waits for, earliest first. A step is named as its notebook is, within the run."""
-    first, choosing = study.seeds[0], any(len(arm.candidates) > 1 for arm in study.arms.values())
-    needs: dict[str, list[str]] = {}
-    for seed in study.seeds:
+def graph(study: "Study", seeds: list[int] | None = None) -> Graph:
+    """Each step and those it waits for, earliest first. A step is named as its notebook is, within the run.
+
+    With `seeds`, each of those is scored by itself, and the study's own steps are left out.
+    """
+    first, needs = study.seeds[0], Graph()
+    choosing = study.chooses and first in (seeds or study.seeds)
+    for seed in seeds or study.seeds:
         client, codecs = f"seed-{seed}/{CLIENT}", f"seed-{seed}/{CODECS}"
         needs |= {client: [], codecs: [client, *([f"seed-{first}/{CODECS}"] if choosing and seed != first else [])]}
         needs |= {f"seed-{seed}/{SERVER}": [codecs], f"seed-{seed}/{ATTACKERS}": [codecs]}
-    return needs | {STATS: list(needs), VERDICT: [STATS]}
+        if seeds:
+            needs[f"seed-{seed}/{STATS}"] = [f"seed-{seed}/{SERVER}", f"seed-{seed}/{ATTACKERS}"]
+    return needs if seeds else needs | {STATS: list(needs), VERDICT: [STATS]}
 
 
 def stamp_file(folder: Path, step: str) -> Path:
@@ -30,7 +36,8 @@ def stamp_file(folder: Path, step: str) -> Path:
 def _written(folder: Path, step: str) -> dict[str, str]:
     seed, _, notebook = step.rpartition("/")
     patterns = {
-        STATS: ["study.json", "code/**/*", "arms.csv", "scores/*", "tables/*", "seed-*/stats/*"],
+        STATS: ["study.json", "pooled.json", "code/**/*", "arms.csv", "scores/*", "tables/*", "seed-*/stats/*"],
+        f"{seed}/{STATS}": [f"scores/{seed}.*", f"{seed}/stats/*"],
         VERDICT: ["verdict.json", "readings.csv", "report.html"],
     }.get(step, [f"{seed}/{notebook[3:]}/**/*"])
     found = (path for pattern in [f"{step}.ipynb", *patterns] for path in folder.glob(pattern))
@@ -41,10 +48,10 @@ def stamp(folder: Path, step: str, digest: str) -> None:
     files.write_json(stamp_file(folder, step), {"digest": digest, "files": _written(folder, step)})
 
 
-def undone(folder: Path, study: "Study", digest: str) -> list[str]:
+def undone(folder: Path, steps: Graph, digest: str) -> list[str]:
     """The steps to run. Contents decide: file times mean nothing after a copy or a clone."""
     waiting: list[str] = []
-    for step, needs in graph(study).items():
+    for step, needs in steps.items():
         try:
             stamped = files.read_json(stamp_file(folder, step))
         except (FileNotFoundError, ValueError):

@@ -191,6 +191,11 @@ class Study(Settings):
             raise ValueError(f"pool.attacker: use one of {', '.join(self.attackers)}")
         return self
 
+    @property
+    def chooses(self) -> bool:
+        """Whether the first seed picks formats that the others must wait for."""
+        return any(len(arm.candidates) > 1 for arm in self.arms.values())
+
     def split_seed(self, seed: int) -> int:
         return seed if self.split == "per-seed" else self.split
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from equalbits import progress
-from equalbits.device import autocast, device, resident, tune
+from equalbits.device import autocast, describe, device, resident, tune
 from equalbits.files import Refusal, digest
 
 STREAMS = 4  # courses in flight on one GPU
@@ -173,7 +173,8 @@ def _steps(course: Course, seed: int) -> Iterator[Job | None]:
             yield None
         for pupil in [pupil for pupil in pupils if pupil.end_epoch(taken // len(widths))]:
             pupils.remove(pupil)
-            graph, pupil.job.history["seconds"] = None, time.perf_counter() - start
+            graph = None
+            pupil.job.history |= {"seconds": time.perf_counter() - start, "device": describe()}
             yield pupil.job
 
 

@@ -134,7 +134,7 @@ def executed_flops(name):
             side //= 2 if isinstance(layer, layers.Pool) else 1
 
     model = course.jobs[0].model.train()
-    if device.device().type == "cpu" and not device.has_bf16():
+    if device.device().type == "cpu" and not device.trains_in_bf16():
         for chain in (module for module in model.modules() if isinstance(module, layers.Chain)):
             chain.register_forward_pre_hook(count)
     with FlopCounterMode(display=False) as counter, device.autocast():
@@ -144,7 +144,7 @@ def executed_flops(name):
 
 def matmul_rate():
     """Operations a second in a large square product, at the precision that training uses."""
-    side, precision = 8192 if GPU else 2048, torch.bfloat16 if device.has_bf16() else torch.float32
+    side, precision = 8192 if GPU else 2048, torch.bfloat16 if device.trains_in_bf16() else torch.float32
     square = torch.randn(side, side, device=device.device(), dtype=precision)
     return 2 * side**3 / min(np.diff([(square @ square, now())[1] for _ in range(12)]))
 
