@@ -42,6 +42,11 @@ def read_scores(record: Path, seed: int) -> Scores:
         raise ValueError(f"{path} is damaged") from None
 
 
+def linkage(study: Row, facts: Row, name: str) -> float:
+    arm = facts["arms"][name]
+    return arm["linkage"] if study["format"] == 2 else arm["distinct"] / facts["data"]["sizes"]["test"]
+
+
 def arm_rows(study: Row, seed: int, facts: Row, scores: Scores) -> Iterator[Row]:
     rows = [
         {"arm": floor, "attacker": "floor", "role": "floor", "bits": bits}
@@ -49,7 +54,7 @@ def arm_rows(study: Row, seed: int, facts: Row, scores: Scores) -> Iterator[Row]
     ]
     for name, arm in facts["arms"].items():
         row = {key: arm[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
-        row |= {"arm": name, "format": arm["options"], "linkage": arm["distinct"] / facts["data"]["sizes"]["test"]}
+        row |= {"arm": name, "format": arm["options"], "linkage": linkage(study, facts, name)}
         row |= {"accuracy": scores[f"{name}/correct"].mean(), "nll": scores[f"{name}/nll"].mean()}
         for attacker, attack in arm["attacks"].items():
             rows.append(row | {"attacker": attacker} | {key: attack[key] for key in ("role", "pairs", "dev_psnr")})
@@ -67,17 +72,22 @@ def summary_row(arms: list[Row], name: str) -> Row:
     return means | {"arm": name, "attacker": rows[0]["attacker"], "seed_count": len(rows)}
 
 
+def limit(study: Row, attack: Row) -> float:
+    """How far V1 and V2 let this attacker stray from its reference, in dB."""
+    return 0.2 + (attack["chance"] if study["format"] == 2 and study["protocol"] != "published" else 0)
+
+
 def checks(study: Row, seeds: list[Row]) -> dict[str, bool]:
     arms = [(name, arm, facts["dev"]) for facts in seeds for name, arm in facts["arms"].items()]
-    attacks = [(name, a["role"], a["dev_psnr"], dev) for name, arm, dev in arms for a in arm["attacks"].values()]
-    label = [dev["closed_form"] - p for name, role, p, dev in attacks if (name, role) == (study["label_arm"], "attack")]
-    shuffled = [psnr - dev["F0"] for _, role, psnr, dev in attacks if role == "shuffled"]
+    attacks = [(name, a, dev) for name, arm, dev in arms for a in arm["attacks"].values()]
+    label = [(a, dev) for name, a, dev in attacks if (name, a["role"]) == (study["label_arm"], "attack")]
+    shuffled = [(a, dev) for _, a, dev in attacks if a["role"] == "shuffled"]
     streams = [(stream, arm["bits"]) for _, arm, _ in arms for stream in arm["wire"].values()]
     losses = [(unit or {}).get("loss") for facts in seeds for unit in facts["units"].values()]
     lowest, needed = min(facts["dev"]["network_accuracy"] for facts in seeds), study["min_dev_accuracy"]
     return {
-        "V1": bool(label) and all(gap <= 0.2 for gap in label),
-        "V2": bool(shuffled) and all(gap <= 0.2 for gap in shuffled),
+        "V1": bool(label) and all(dev["closed_form"] - a["dev_psnr"] <= limit(study, a) for a, dev in label),
+        "V2": bool(shuffled) and all(a["dev_psnr"] - dev["F0"] <= limit(study, a) for a, dev in shuffled),
         "V3": all(arm["client_later"] == [arm["client_frozen"]] for _, arm, _ in arms),
         "V4": all(s["sent"] == s["received"] and s["bytes"] == math.ceil(s["count"] * b / 8) for s, b in streams),
         "V5": all(np.isfinite(np.array(loss, dtype=float)).all() for loss in losses),  # null becomes NaN
@@ -117,7 +127,7 @@ def half_widths(table: np.ndarray) -> dict[str, float]:
     return {"student": few * math.sqrt(of_seeds), "crossed": (many + share * (few - many)) * math.sqrt(total)}
 
 
-def estimates(tables: dict[tuple[str, str], np.ndarray]) -> dict[tuple[str, str, str], Row]:
+def estimates(tables: dict[tuple[str, str], np.ndarray], record_format: int) -> dict[tuple[str, str, str], Row]:
     """The mean, bounds and seed means for each metric, attacker and interval."""
     bounds = {}
     for k in {len(table) for table in tables.values()}:
@@ -128,6 +138,9 @@ def estimates(tables: dict[tuple[str, str], np.ndarray]) -> dict[tuple[str, str,
         for key, table in group.items():
             for kind, half in (half_widths(table) if k > 1 else {}).items():
                 bounds[(*key, kind)] = table.mean() - half, table.mean() + half
+            if k > 1 and record_format == 2:
+                (low, high), images = bounds[(*key, "crossed")], bounds[(*key, "images")]
+                bounds[(*key, "crossed")] = np.minimum(low, images[0]), np.maximum(high, images[1])
     return {
         key: {"mean": tables[key[:2]].mean(), "low": low, "high": high, "seeds": tables[key[:2]].mean(axis=1).tolist()}
         for key, (low, high) in bounds.items()
@@ -225,7 +238,9 @@ def compare_hashes(record: Path) -> Findings:
 
 def audit(record: Path) -> Findings:
     yield from compare_hashes(record)
-    study = read_json(record / "study.json")
+    study = {"format": 1} | read_json(record / "study.json")
+    if study["format"] not in (1, 2):
+        raise ValueError(f"this audit knows formats 1 and 2, not {study['format']!r}")
     if not study["pool"]:
         raise ValueError("this study pools no other record; use sealed.py")
     sealed, pooled = record.parent / study["pool"]["record"], study["pool"]["attacker"]
@@ -234,6 +249,10 @@ def audit(record: Path) -> Findings:
     scores = [read_scores(record, seed) for seed in study["seeds"]]
     earlier = [read_scores(sealed, seed) for seed in read_json(sealed / "study.json")["seeds"]]
     first, second = study["primary"]
+    for seed, known in zip(study["seeds"], facts, strict=True):
+        for name in known["arms"]:
+            if not 0 <= (share := linkage(study, known, name)) <= 1:
+                yield f"seed-{seed}.json: linkage of {name} is {share}, outside 0..1"
 
     def gap(key: str, seeds: list[Scores] = scores) -> np.ndarray:
         return np.array([seed[f"{second}/{key}"] - seed[f"{first}/{key}"] for seed in seeds])
@@ -242,7 +261,7 @@ def audit(record: Path) -> Findings:
     tables |= {("leak", name): gap(f"{name}/psnr") for name in study["attackers"]}
     tables["leak", "counted"], tables["ssim", "counted"] = (gap(f"{study['leakage']}/{s}") for s in ("psnr", "ssim"))
     tables["leak", f"{pooled} pooled"] = gap(f"{pooled}/psnr", earlier + scores)
-    found, held = estimates(tables), checks(study, facts)
+    found, held = estimates(tables, study["format"]), checks(study, facts)
     reading, verdict = conclusions(study, found, all(held.values()))
 
     arms = [row for seed in zip(study["seeds"], facts, scores, strict=True) for row in arm_rows(study, *seed)]

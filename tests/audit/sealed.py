@@ -85,6 +85,13 @@ def read_json(path: Path) -> Row:
         raise ValueError(f"{path} is not JSON: {error}") from None
 
 
+def read_study(record: Path) -> Row:
+    study = read_json(record / "study.json")
+    if study.setdefault("format", 1) not in (1, 2):
+        raise ValueError(f"format {study['format']!r} is neither 1 nor 2")
+    return study | {"protocol": "published"} if study["format"] == 1 else study
+
+
 def read_scores(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path) as file:
@@ -111,7 +118,8 @@ def redrawn(study: Row, seed: Seed, arm: str, attacker: str, role: str) -> Row:
 
 def arm_rows(study: Row, seed: Seed) -> Iterator[Row]:
     for arm, facts in seed.arms.items():
-        row = {"seed": seed.number, "arm": arm, "format": facts["options"], "linkage": facts["distinct"] / seed.images}
+        linkage = facts["distinct"] / seed.images if study["format"] == 1 else facts["linkage"]
+        row = {"seed": seed.number, "arm": arm, "format": facts["options"], "linkage": linkage}
         row |= {"accuracy": seed.score(arm, "correct").mean(), "nll": seed.score(arm, "nll").mean()}
         row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
         if not facts["attacks"]:
@@ -157,16 +165,25 @@ def finished(unit: Row | None) -> bool:
     return losses is not None and all(loss is not None and math.isfinite(loss) for loss in losses)
 
 
+def limited(study: Row, seed: Seed, arm: str, role: str) -> Iterator[tuple[float, float]]:
+    """The dev PSNR of each attacker of the arm with that role, and its limit in V1 or V2."""
+    for name, psnr in seed.attacks(arm, role).items():
+        yield psnr, 0.2 if study["protocol"] == "published" else 0.2 + seed.arms[arm]["attacks"][name]["chance"]
+
+
 def check_rows(study: Row, seeds: list[Seed]) -> list[Row]:
     arms = [facts for seed in seeds for facts in seed.arms.values()]
-    label = [(psnr, s.facts["dev"]["closed_form"]) for s in seeds for psnr in s.attacks(study["label_arm"]).values()]
-    shuffled = [p - s.facts["dev"]["F0"] for s in seeds for arm in s.arms for p in s.attacks(arm, "shuffled").values()]
+    label, shuffled = [], []
+    for s in seeds:
+        dev = s.facts["dev"]
+        label += [dev["closed_form"] - p <= limit for p, limit in limited(study, s, study["label_arm"], "attack")]
+        shuffled += [p - dev["F0"] <= limit for arm in s.arms for p, limit in limited(study, s, arm, "shuffled")]
     streams = [(stream, arm["bits"]) for arm in arms for stream in arm["wire"].values()]
     lowest = min(seed.facts["dev"]["network_accuracy"] for seed in seeds)
     commonest, needed = max(seed.facts["dev"]["commonest_class"] for seed in seeds), study["min_dev_accuracy"]
     holds = {
-        "V1": all(closed - psnr <= 0.2 for psnr, closed in label) if label else None,
-        "V2": bool(shuffled) and all(gain <= 0.2 for gain in shuffled),
+        "V1": all(label) if label else None,
+        "V2": bool(shuffled) and all(shuffled),
         "V3": all(set(arm["client_later"]) == {arm["client_frozen"]} for arm in arms),
         "V4": all(s["sent"] == s["received"] and s["bytes"] == (s["count"] * bits + 7) // 8 for s, bits in streams),
         "V5": len(seeds) == len(study["seeds"]) and all(finished(u) for s in seeds for u in s.facts["units"].values()),
@@ -236,7 +253,7 @@ def percentiles(means: list[np.ndarray]) -> list[list[float]]:
     return np.quantile(np.concatenate(means), [0.025, 0.975], axis=0).T.tolist()
 
 
-def add_intervals(everything: list[Difference]) -> None:
+def add_intervals(everything: list[Difference], widen: bool) -> None:
     """Fill in all bounds. Totals are divided last, so a bound on accuracy that lies on a margin is exact."""
     counts, n = np.array([len(d.table) for d in everything]), everything[0].table.shape[1]
     rng, totals = np.random.default_rng(20261024), np.array([d.table.sum(axis=0) for d in everything])
@@ -251,6 +268,9 @@ def add_intervals(everything: list[Difference]) -> None:
             means.append(np.einsum("rs,rds->rd", seeds, (images @ stacked.T).reshape(250, -1, k)) / (k * n))
         for d, bounds in zip(group, percentiles(means), strict=True):
             d.bounds |= {"two-level": bounds} | t_intervals(d.table)
+            if widen:
+                lows, highs = np.transpose([d.bounds["crossed"], d.bounds["images"]])
+                d.bounds["crossed"] = [lows.min(), highs.max()]  # NaN stays NaN
 
 
 def comparison_rows(pair: tuple[str, str], found: Differences) -> Iterator[Row]:
@@ -396,15 +416,18 @@ class Audit:
 
     def run(self) -> None:
         self.hashes()
-        study, verdict = read_json(self.record / "study.json"), read_json(self.record / "verdict.json")
+        study, verdict = read_study(self.record), read_json(self.record / "verdict.json")
         if study["pool"]:
             raise ValueError("this study pools another record; use replication.py")
         # Only a void record may lack a seed, and then V5 must say so.
         there = [n for n in study["seeds"] if verdict["valid"] or (self.record / f"scores/seed-{n}.json").exists()]
         seeds = [Seed(self.record, number) for number in there]
         arms, checks = [row for seed in seeds for row in arm_rows(study, seed)], check_rows(study, seeds)
+        for (number, arm), linkage in {(r["seed"], r["arm"]): r["linkage"] for r in arms if "linkage" in r}.items():
+            if not 0 <= linkage <= 1:
+                self.fault(f"scores/seed-{number}.json: linkage of {arm} is {linkage}, outside 0..1")
         pairs = {(a, b): differences(study, seeds, a, b) for a, b in [study["primary"], *study["secondary"]]}
-        add_intervals([d for found in pairs.values() for d in found.values()])
+        add_intervals([d for found in pairs.values() for d in found.values()], widen=study["format"] == 2)
         comparisons = [row for pair, found in pairs.items() for row in comparison_rows(pair, found)]
         readings = [reading_row(pair, found, study["interval"]) for pair, found in pairs.items() if found]
         tables = {
