@@ -48,6 +48,14 @@ class Record:
         rows = self.comparisons[(self.comparisons.iloc[:, :5] == key).all(axis=1)]
         return None if rows.empty else rows.iloc[0]
 
+    def mended(self, pair: Any, metric: str, attacker: str | None = None) -> Any:
+        """A row under today's default interval. In format 1 the stored one can be narrower than that over images."""
+        row, crossed = (self.difference(pair, metric, attacker, kind) for kind in ("images", "crossed"))
+        if crossed is not None:
+            row = row.copy()
+            row["low"], row["high"] = min(row.low, crossed.low), max(row.high, crossed.high)
+        return row
+
     def output(self, notebook: str, name: str) -> dict[str, Any] | None:
         cells = files.read_json(self.folder / f"{notebook}.ipynb")["cells"]
         outputs = (output for cell in cells for output in cell.get("outputs", []))
@@ -77,5 +85,7 @@ class Record:
 
 def load() -> dict[str, Record]:
     """Every record. One that does not verify stops the render."""
-    folders = [path for path in sorted(paths.outputs().glob("[!.]*")) if path.is_dir() and path.name != "runs"]
+    folders = [
+        path for path in sorted(paths.outputs().glob("[!.]*")) if path.is_dir() and path.name not in ("runs", "parts")
+    ]
     return {folder.name: Record(folder) for folder in folders}

@@ -13,8 +13,8 @@ STUDIES = 20_000
 BOOTSTRAPPED_STUDIES, STUDIES_PER_BLOCK, DRAWS = 4_000, 100, 2_000
 
 
-def coverage() -> pd.DataFrame:
-    """Coverage (a share of 1) and mean full width (dB) of four intervals, at 3, 6 and 10 seeds.
+def coverage(seed_sd: float = SEED_SD, image_sd: float = IMAGE_SD) -> pd.DataFrame:
+    """Coverage (a share of 1) and mean full width (dB) of five intervals, at 3, 6 and 10 seeds.
 
     A difference is the sum of independent normal effects of its seed, its image and their pairing. No table of
     differences is built. A study is its seed means, which are normal, and its mean squares of images and of the
@@ -29,23 +29,25 @@ def coverage() -> pd.DataFrame:
     generator = np.random.default_rng(0)
     rows = []
     for seeds in SEEDS:
-        error = np.sqrt(SEED_SD**2 / seeds + IMAGE_SD**2 / IMAGES + RESIDUAL_SD**2 / (seeds * IMAGES))
-        for name, (low, high) in _offsets(generator, seeds).items():
+        error = np.sqrt(seed_sd**2 / seeds + image_sd**2 / IMAGES + RESIDUAL_SD**2 / (seeds * IMAGES))
+        for name, (low, high) in _offsets(generator, seeds, seed_sd, image_sd).items():
             rows.append((name, seeds, np.mean(ndtr(high / error) - ndtr(low / error)), np.mean(high - low)))
     return pd.DataFrame(rows, columns=["interval", "seeds", "coverage", "width"])
 
 
-def _offsets(generator: np.random.Generator, seeds: int) -> dict[str, tuple[Floats, Floats]]:
+def _offsets(
+    generator: np.random.Generator, seeds: int, seed_sd: float, image_sd: float
+) -> dict[str, tuple[Floats, Floats]]:
     """Each interval's bounds minus the estimate, in every simulated study."""
     freedom = (seeds - 1, IMAGES - 1, (seeds - 1) * (IMAGES - 1))
-    seed_means = generator.normal(0, np.sqrt(SEED_SD**2 + RESIDUAL_SD**2 / IMAGES), (STUDIES, seeds))
+    seed_means = generator.normal(0, np.sqrt(seed_sd**2 + RESIDUAL_SD**2 / IMAGES), (STUDIES, seeds))
     of_seeds = IMAGES * seed_means.var(axis=1, ddof=1)
-    of_images = (seeds * IMAGE_SD**2 + RESIDUAL_SD**2) * generator.chisquare(freedom[1], STUDIES) / freedom[1]
+    of_images = (seeds * image_sd**2 + RESIDUAL_SD**2) * generator.chisquare(freedom[1], STUDIES) / freedom[1]
     residual = RESIDUAL_SD**2 * generator.chisquare(freedom[2], STUDIES) / freedom[2]
 
-    total = of_seeds + of_images - residual
+    total = np.maximum(of_seeds + of_images - residual, residual / IMAGES)
     effective = total**2 / (of_seeds**2 / freedom[0] + of_images**2 / freedom[1] + residual**2 / freedom[2])
-    satterthwaite = stdtrit(effective, TAILS[1]) * np.sqrt(total / (seeds * IMAGES))
+    satterthwaite = stdtrit(effective.clip(1), TAILS[1]) * np.sqrt(total / (seeds * IMAGES))
     images = ndtri(TAILS[1]) * np.sqrt(of_images / (seeds * IMAGES))
     crossed = crossed_half_width(of_seeds, of_images, residual, seeds, IMAGES)
 
@@ -56,7 +58,8 @@ def _offsets(generator: np.random.Generator, seeds: int) -> dict[str, tuple[Floa
         "images": (-images, images),
         "two-level": (low, high),
         "satterthwaite": (-satterthwaite, satterthwaite),
-        "crossed": (-crossed, crossed),
+        "components": (-crossed, crossed),
+        "crossed": (-np.maximum(crossed, images), np.maximum(crossed, images)),
     }
 
 

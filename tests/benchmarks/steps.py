@@ -1,8 +1,9 @@
-"""Milliseconds a training step: two baselines in stock PyTorch, and the product's own loop.
+"""Milliseconds a training step: three baselines in stock PyTorch, and the product's own loop.
 
-plain  eager float32, with the data already on the device
-stock  adds bf16 autocast where the hardware has it, channels-last, a fused optimiser and torch.compile
-ours   `equalbits.train.train` as a study calls it, so the time of a step divided by the units in flight
+plain     eager float32, with the data already on the device
+eager     adds bf16 autocast where the hardware has it, channels-last and a fused optimiser
+compiled  adds torch.compile to that
+ours      `equalbits.train.train` as a study calls it, so the time of a step divided by the units in flight
 """
 
 import argparse
@@ -24,6 +25,7 @@ from equalbits.data import Split
 from equalbits.study import Attack, Attacker
 
 MODELS, BATCH = ("network", "Decoder-S", "Decoder-L"), 128
+LOOPS = ("plain", "eager", "compiled")
 GPU = device.device().type == "cuda"
 STEPS, ROUNDS = (100, 6) if GPU else (3, 6)  # the first round warms up, and the median of the others is reported
 RNG = np.random.default_rng(0)
@@ -57,8 +59,9 @@ def stock_model(name):
     return nn.Sequential(*layers, nn.Conv2d(widths[-1], 3, 3, padding=1), nn.Sigmoid())
 
 
-def baseline(name, tuned):
+def baseline(name, loop):
     """One step of a stock loop, as a function of the batch's rows."""
+    tuned = loop != "plain"
     layout = torch.channels_last if tuned else torch.contiguous_format
     model, draw = stock_model(name).to(device.device(), memory_format=layout), network.augmented(SPLIT)
     if name == "network":
@@ -75,7 +78,7 @@ def baseline(name, tuned):
         with torch.autocast(kind, torch.bfloat16, enabled=bf16):
             return criterion(model(inputs), targets)
 
-    loss = torch.compile(loss, mode="reduce-overhead") if tuned else loss
+    loss = torch.compile(loss, mode="reduce-overhead") if loop == "compiled" else loss
 
     def step(rows):
         if name == "network":
@@ -93,8 +96,8 @@ def baseline(name, tuned):
     return step
 
 
-def time_baseline(name, tuned):
-    step, times = baseline(name, tuned), []
+def time_baseline(name, loop):
+    step, times = baseline(name, loop), []
     for _ in range(ROUNDS):
         for rows in torch.randperm(STEPS * BATCH, device=device.device()).split(BATCH):
             step(rows)
@@ -155,15 +158,19 @@ def main():
     wants_json = parser.parse_args().json
     torch.backends.cudnn.benchmark = True
     # The baselines go first: our loop changes process-wide settings, and they should not share in that.
-    results = {name: {"plain": time_baseline(name, False), "stock": time_baseline(name, True)} for name in MODELS}
+    results = {name: {loop: time_baseline(name, loop) for loop in LOOPS} for name in MODELS}
+    device.tune()
     rate = matmul_rate()
-    print(f"{device.describe()}, {torch.get_num_threads()} threads, matrix product at {rate / 1e9:,.0f} GFLOP/s")
-    print(f"{'ms a step':10}{'plain':>9}{'stock':>9}{'ours':>9}{'alone':>9}  share of that rate")
+    print(f"{device.describe()}, matrix product at {rate / 1e9:,.0f} GFLOP/s")
+    print("ms a step ", *(f"{loop:>8}" for loop in (*LOOPS, "ours", "alone")), " against the best  share of that rate")
     for name, row in results.items():
         alone = time_ours(name, 1)
         row["ours"] = time_ours(name, train.STREAMS) if GPU else alone
+        gain = min(row[loop] for loop in LOOPS) / row["ours"]
         share = executed_flops(name) / (row["ours"] / 1000) / rate
-        print(f"{name:10}{''.join(f'{ms:9.2f}' for ms in (*row.values(), alone))}  {share:.0%}", flush=True)
+        print(
+            f"{name:10}{''.join(f'{ms:9.2f}' for ms in (*row.values(), alone))}{gain:17.1f}×  {share:.0%}", flush=True
+        )
     if wants_json:
         print(json.dumps(results))
 

@@ -122,6 +122,7 @@ def seconds(action):
 
 
 if __name__ == "__main__":
+    device.tune()
     print(f"{device.describe()}\n{'':40}{'size':>8}{'seconds':>9}{'at 10×':>9}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EQUALBITS_DATA"] = folder
