@@ -12,6 +12,9 @@ dependencies:
   - pandas=3.0
   - pillow=12.3
   - matplotlib-base=3.11
+  - seaborn-base=0.13
+  - adjusttext=1.4
+  - nbconvert-core=7
   - pydantic=2.14
   - pyyaml=6.0
   - safetensors=0.8
@@ -30,5 +33,6 @@ dependencies:
   - mypy=1.20
   - pip=26
   - pip:
+      - pillow-avif-plugin==1.6.0 # this Pillow has no AVIF of its own
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0
