@@ -36,7 +36,7 @@ show.heading(run.study, plan.seed)
 # The network and the arms learn from *task*. Every choice is made on *dev*. The attacker owns *aux*, which the client
 # never trained on. *Test* comes here without its labels.
 
-# %%
+# %% tags=["show"]
 show.say(f"{len(data.classes)} classes.", *data.notes)
 show.table(pd.DataFrame([data.sizes]))
 
@@ -46,9 +46,9 @@ show.table(pd.DataFrame([data.sizes]))
 # A study that asks for a feature distance also trains a *judge*: a second network, from its own random start, that no
 # codec or attacker ever sees. The hash taken here lets check V3 prove later that the client stayed frozen.
 
-# %% tags=["network"]
+# %%
 courses = (
-    network.course(name, plan.blank_network, data.task, epochs, plan.seed)
+    network.course(name, plan.blank_network, data.task, epochs, plan.seed, run.study.mirrors)
     for name, epochs in plan.networks().items()
     if not plan.network_unit(name).ready
 )
@@ -61,7 +61,7 @@ for job in train(courses, plan.seed):
         client=network.fingerprint(job.model.client),
     )
 
-# %%
+# %% tags=["show"]
 trained = {name: plan.network_unit(name).info for name in plan.networks()}
 figures.learning_curves({name: info["history"] for name, info in trained.items()}, "cross-entropy (nats)")
 
@@ -70,7 +70,7 @@ figures.learning_curves({name: info["history"] for name, info in trained.items()
 #
 # Sent as it is, the client's output would take more bits than the image did. The next notebook shrinks it.
 
-# %%
+# %% tags=["show"]
 channels, rows, columns = plan.network().shape
 show.say(
     f"The client's output is {channels}×{rows}×{columns}: {32 * channels * rows * columns:,} bits in float32.",

@@ -41,11 +41,11 @@ show.heading(run.study, plan.seed)
 # that only repackage the same head's logits share one training of that head.
 
 
-# %% tags=["weights"]
+# %%
 def train_arms(names: list[str]) -> None:
     built = [plan.build(name, options, network) for name in names for options in plan.candidates(name)]
     units = {plan.weights_unit(arm).path: arm for arm in built if arm.trains and not plan.weights_unit(arm).ready}
-    course = arms.course(list(units.values()), network, splits)
+    course = arms.course(list(units.values()), network, splits, run.study.mirrors)
     learners = dict(zip(course.jobs, units.values(), strict=True))
     for job in train([course], plan.seed):
         arm = learners[job]
@@ -59,7 +59,7 @@ def train_arms(names: list[str]) -> None:
 # and log loss, never at leakage. Only the first seed has a choice to make: the others keep its formats.
 
 
-# %% tags=["codec"]
+# %%
 def fit_arm(name: str) -> None:
     candidates = [plan.build(name, options, network) for options in plan.candidates(name)]
     weights = [plan.weights_unit(arm) if arm.trains else None for arm in candidates]
@@ -81,14 +81,14 @@ for waits in (False, True):  # an arm that is `like` another waits for that one'
         if not plan.codec_unit(name).ready:
             fit_arm(name)
 splits.forget()
-
-# %%
 chosen = {name: plan.fitted(name, network) for name in plan.arms}
+
+# %% tags=["show"]
 learners = {plan.weights_unit(arm).path: (name, arm) for name, arm in reversed(chosen.items()) if arm.trains}
 histories = {name: plan.weights_unit(arm).info["history"] for name, arm in learners.values()}
 figures.learning_curves(histories, "training loss")
 
-# %%
+# %% tags=["show"]
 rows = [
     {"arm": name, **trial, "options": json.dumps(trial["options"]), "chosen": trial["options"] == arm.options}
     for name, arm in chosen.items()
@@ -102,12 +102,12 @@ show.table(pd.DataFrame(rows), name="candidates")
 # From here on nobody sees a tensor, only these bytes. The attacker's training pairs go through the same encoder as
 # the test images do, and so do the shifted copies with which it may query the client.
 
-# %% tags=["messages"]
+# %%
 for part in sorted({part for name in plan.arms for part in plan.parts(name)}):
     senders = [chosen[name] for name in plan.arms if part in plan.parts(name)]
     senders = [arm for arm in senders if not plan.messages_unit(arm.name, part).ready]
     for arm, (stream, sent) in zip(senders, arms.send(senders, data.images(part), part), strict=True):
         plan.messages_unit(arm.name, part).save({"stream": stream}, **sent)
 
-# %%
+# %% tags=["show"]
 figures.message_bits(data.dev.images[0], {name: plan.messages(arm, "dev") for name, arm in chosen.items()})

@@ -36,15 +36,16 @@ show.heading(run.study, plan.seed)
 # Each arm gets one temperature, chosen on dev, so that no format loses on log loss by mere overconfidence. The test
 # logits are stored unscored. The server also measures and hashes what it received, for check V4.
 
-# %% tags=["logits"]
+# %%
 for name in (name for name in plan.arms if not plan.logits_unit(name).ready):
     arm = plan.fitted(name)
     messages = {part: plan.messages(arm, part) for part in plan.parts(name)}
     (dev_logits, dev_predictions), (logits, predictions) = arm.answer(messages["dev"]), arm.answer(messages["test"])
     plan.logits_unit(name).save(
         {"logits": logits, "predictions": predictions, "dev_logits": dev_logits, "dev_predictions": dev_predictions},
-        temperature=calibration.best_temperature(dev_logits, dev_labels),
+        temperature=calibration.best_temperature(dev_logits, dev_labels, run.study.published),
         distinct=int(wire.identities(messages["test"].bits()).max()) + 1,
+        linkage=wire.linkage(messages["test"].bits(), messages.get("test-again", messages["test"]).bits()),
         wire={part: {"bytes": sent.stream.size, "received": arms.checksum(sent)} for part, sent in messages.items()},
     )
 
@@ -53,7 +54,7 @@ for name in (name for name in plan.arms if not plan.logits_unit(name).ready):
 #
 # On the dotted line, the server is right exactly as often as it claims to be. The figure has the first six arms.
 
-# %%
+# %% tags=["show"]
 rows, answers = [], {}
 for name in plan.arms:
     served, temperature = plan.logits_unit(name).load(), plan.logits_unit(name).info["temperature"]

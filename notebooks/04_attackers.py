@@ -10,8 +10,8 @@
 # # 4. The attackers
 #
 # An attacker sees a message and tries to redraw the image. It knows the format and owns the *aux* images, with the
-# message for each of them and for its mirror image. What it rebuilds is the least that a message leaks: a better
-# attacker could only find more.
+# message for each of them and, if the study mirrors, for its mirror image. What it rebuilds is the least that a
+# message leaks: a better attacker could only find more.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
@@ -24,7 +24,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from equalbits import figures, notebook, paths, scores, show
-from equalbits.attack import Attempt
 from equalbits.plan import Plan
 from equalbits.train import Course, train
 
@@ -40,32 +39,32 @@ show.heading(run.study, plan.seed)
 # first seed, a control for each primary arm learns from shuffled pairs. It has nothing to find, and check V2 makes sure
 # that it finds nothing.
 
-# %% tags=["attack"]
+# %%
 attempts = {}
 
 
 def courses() -> Iterator[Course]:
     for name, attack, unit in attacks:
         if not unit.ready:
-            arm, kind = plan.fitted(name), plan.attacker(attack)[0]
-            pairs, dev = plan.pairs(arm, attack), plan.pairs(arm, None)
-            attempts[unit.name] = (
-                unit,
-                arm,
-                Attempt(unit.name, kind, attack, pairs, dev, plan.images("pairs"), plan.seed),
-            )
-            yield attempts[unit.name][2].course
+            arm = plan.fitted(name)
+            attempts[unit.name] = unit, arm, attack, plan.attempt(arm, attack)
+            yield attempts[unit.name][3].course
 
-
-# %% tags=["attack"]
-score = plan.scorer()
-for job in train(courses(), plan.seed):
-    unit, arm, attempt = attempts.pop(job.name)
-    dev, test = (attempt.redraw(arm.received(plan.messages(arm, part))) for part in ("dev", "test"))
-    dev_psnr = scores.psnr(dev, plan.data.dev.images).mean()
-    unit.save(score(test) | {"panel": test[:8]}, history=job.history, pairs=attempt.pairs, dev_psnr=dev_psnr)
 
 # %%
+score = plan.scorer()
+for job in train(courses(), plan.seed):
+    unit, arm, attack, attempt = attempts.pop(job.name)
+    dev, test = (attempt.redraw(plan.overheard(arm, attack, part)) for part in ("dev", "test"))
+    dev_psnr = scores.psnr(dev, plan.data.dev.images)
+    unit.save(
+        score(test) | {"panel": test[:8], "dev_psnr": dev_psnr},
+        history=job.history,
+        pairs=attempt.pairs,
+        dev_psnr=dev_psnr.mean(),
+    )
+
+# %% tags=["show"]
 rows = pd.DataFrame(
     {"arm": name, "attacker": attack.name, "role": attack.role, **unit.info, "unit": unit}
     for name, attack, unit in attacks
@@ -78,7 +77,7 @@ show.table(rows, "arm attacker role pairs kept_epoch dev_psnr", name="dev")
 #
 # The first test images, and below them the work of each arm's strongest attacker on dev.
 
-# %%
+# %% tags=["show"]
 strongest = rows.loc[rows[rows["role"] == "attack"].groupby("arm", sort=False)["dev_psnr"].idxmax()]
 redrawn = {row.arm: row.unit.load()["panel"] for row in strongest.itertuples()}
 figures.panel(plan.data.test.images[:8], redrawn, run.study.caveat)

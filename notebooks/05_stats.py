@@ -37,7 +37,7 @@ if run.to_score(seed):  # these bring in PyTorch, which a rerun from scores does
 # one fact from a message: whether the image was mirrored, how bright it is, or whether the client trained on it.
 
 
-# %% tags=["probe"]
+# %%
 def run_probes(plan: "Plan") -> None:
     probes = {}
     for name, kind in plan.probes():
@@ -53,7 +53,7 @@ def run_probes(plan: "Plan") -> None:
 # %% tags=["scores"]
 for plan in (Plan(run, each) for each in run.to_score(seed)):
     run_probes(plan)
-    scored = tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan))
+    scored = tables.Seed(evidence.per_image(plan, run.test_labels()), evidence.facts(plan, run.test_labels()))
     (scored.compact() if run.study.compact_scores else scored).save(run.folder)
 
 # %%
@@ -65,13 +65,14 @@ show.say(f"{data['sizes']['test']:,} test images in {len(data['classes'])} class
 # ## The arms
 #
 # Leakage is the PSNR of the redrawn image, averaged over images. Two floors say what that is worth: F0 draws the mean
-# image with no message at all, and FY draws the mean of the true class. Linkage is the share of distinct messages, and
-# so the rate at which someone who holds the client and the test images names the right one.
+# image with no message at all, and FY draws the mean of the true class. Linkage is how often someone who holds the
+# client and the test images names the right one, by encoding them all again and taking the nearest message.
 
 # %%
 arms = tables.arms(seeds, run.study)
 summary = tables.summary(arms)
 show.table(summary, "arm bits seed_count accuracy nll psnr excess ssim attacker", name="arms")
+show.say(*checks.guessing([seed.facts for seed in seeds]))
 show.table(summary, "arm explained linkage median_rank ranked_first feature_distance", name="beyond")
 show.table(summary.dropna(subset="accuracy"), "arm client_macs server_macs", name="macs")
 figures.saturation(arms, run.study.caveat)

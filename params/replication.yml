@@ -1,6 +1,7 @@
 title: The published replication, in full
 preregistration: ../paper/preregistrations/replication.md
 seeds: [20261121, 20261122, 20261123, 20261124, 20261125, 20261126]
+protocol: published
 min_dev_accuracy: 0.80
 arms:
   TOPK@64: {options: {depth: 6}}

@@ -1,6 +1,7 @@
 title: The published sealed study, in full
 preregistration: ../paper/preregistrations/sealed.md
 seeds: [20261111, 20261112, 20261113]
+protocol: published
 min_dev_accuracy: 0.80
 
 arms:

@@ -1,15 +1,18 @@
 """What trains again, and what never does. These runs execute the notebooks' cells in the test's own process."""
 
-import json
+import copy
 import re
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tiny
-from equalbits import cli, files, paths, run, study_file, tables
+from equalbits import cli, files, paths, run, sources, study_file, tables
 from equalbits.files import Refusal
+from equalbits.network import fingerprint
 from equalbits.plan import Plan
 
 STUDY = """\
@@ -84,26 +87,77 @@ def test_editing_a_file_that_a_codec_imports_retrains_it(done, capsys):
     assert would_train(capsys) == SIGNS
 
 
-def test_editing_a_plot_retrains_nothing_and_editing_the_method_does(done, capsys, monkeypatch):
-    def reword(old, new):
-        cells = {name: json.loads(json.dumps(original(name)).replace(old, new)) for name in paths.NOTEBOOKS}
-        assert cells != {name: original(name) for name in paths.NOTEBOOKS}
-        monkeypatch.setattr(run, "_cells", cells.get)
-
-    original = run._cells
-    reword("figures.panel(", "figures.other(")
-    assert would_train(capsys) == set()
-    reword("test[:8]", "test[:9]")
-    assert would_train(capsys) == {f"{by} on {arm}" for by in ("MLP", "MLP-shuffled") for arm in ("SIGNS@8", "LAB")}
+def keys():
+    plan = Plan(run.Run.of_file("mine.yml"), guess=True)
+    return {unit.name: unit.key for unit, _ in plan.trained_units()} | {"logits": plan.logits_unit("LAB").key}
 
 
-def test_no_unit_depends_on_the_code_that_draws_or_tabulates():
-    from equalbits.units import code_closure
+def test_editing_any_module_retrains_unless_no_unit_runs_it(done, monkeypatch):
+    before, library = keys(), sources.library()
+    for name in library:
+        monkeypatch.setattr(sources, "library", lambda name=name: library | {name: "edited"})
+        assert (keys()["network"] == before["network"]) == (name in sources.UNUSED.split()), name
+    monkeypatch.setattr(sources, "library", lambda: {name: "" for name in library if name != "show"})
+    with pytest.raises(Refusal, match="has no module show"):
+        keys()
 
-    roots = [paths.PACKAGE / f"{name}.py" for name in ("network", "arms", "attack", "scores", "probes")]
-    reached = {path.stem for path in code_closure(*roots)}
-    assert {"train", "layers", "device", "wire", "objectives", "data"} <= reached
-    assert not reached & {"figures", "show", "tables", "report"}
+
+def test_a_module_that_no_key_covers_has_no_part_in_training_or_serving(done):
+    shutil.rmtree(done)
+    ran, cells = set(), {name: sources.cells(name) for name in paths.NOTEBOOKS[:4]}
+    for notebook in cells.values():
+        space, method = {}, [c for c in notebook if c["cell_type"] == "code" and c["metadata"].get("tags") != ["show"]]
+        for cell in method[:2]:  # the parameters, and opening the run
+            exec("".join(cell["source"]), space)
+            space["study"] = "mine.yml"
+        sys.setprofile(lambda frame, *_: ran.add(frame.f_code.co_filename))
+        try:
+            exec("\n".join("".join(cell["source"]) for cell in method[2:]), space)
+        finally:
+            sys.setprofile(None)
+    modules = {Path(file).stem for file in ran if Path(file).parent == paths.PACKAGE}
+    assert {"plan", "train", "wire"} <= modules and modules & set(sources.UNUSED.split()) == {"progress"}
+
+
+@pytest.mark.parametrize(
+    ("notebook", "unit"),
+    list(zip(paths.NOTEBOOKS, ["network", "SIGNS@8 epochs=1", "logits", "MLP on LAB"], strict=False)),
+)
+def test_editing_any_cell_retrains_unless_it_only_shows(done, monkeypatch, notebook, unit):
+    before, cells = keys()[unit], {name: sources.cells(name) for name in paths.NOTEBOOKS}
+    for index, cell in ((n, cell) for n, cell in enumerate(cells[notebook]) if cell["cell_type"] == "code"):
+        edited = copy.deepcopy(cells)
+        edited[notebook][index]["source"] += ["\npass"]
+        monkeypatch.setattr(sources, "cells", edited.get)
+        assert (keys()[unit] == before) == bool({"show", "parameters"} & set(cell["metadata"].get("tags", [])))
+
+
+def test_a_missing_tag_is_refused():
+    with pytest.raises(Refusal, match="has the tag `scores`"):
+        sources.through_scores(sources.cells(paths.VERDICT))
+
+
+def test_a_unit_made_by_an_edited_copy_of_a_notebook_does_not_pass_for_the_notebooks(done, capsys, monkeypatch):
+    shutil.rmtree(done / "seed-1/client")
+    monkeypatch.setattr("equalbits.notebook._executed", lambda: ["epochs = 0"])
+    tiny.execute_here(paths.CLIENT, "out.ipynb", study="mine.yml")
+    assert (done / "seed-1/client/network.safetensors").exists() and "network" in would_train(capsys)
+
+
+def test_other_test_labels_make_other_probes(done):
+    pictures, labels = tiny.images()
+    found = []
+    for test_labels in (labels[::12], labels[::-12]):
+        np.savez(
+            "images.npz", images=pictures, labels=labels, test_images=tiny.images(10, 1, 5)[0], test_labels=test_labels
+        )
+        found.append(Plan(run.Run.of_file("mine.yml")).probe_unit(None, "brightness").key)
+    assert None not in found and found[0] != found[1]
+
+
+def test_a_fitted_arm_stands_behind_the_trained_client(done):
+    plan = Plan(run.Run.of_file("mine.yml"))
+    assert fingerprint(plan.fitted("LAB").client) == plan.network_unit().info["client"]
 
 
 def test_other_images_retrain_everything(done, capsys):
@@ -185,7 +239,7 @@ def plant_unfrozen_client(patch):
     from equalbits import arms
 
     course = arms.course
-    patch.setattr(arms, "course", lambda some, network, splits: course(some, network.train(), splits))
+    patch.setattr(arms, "course", lambda some, network, *rest: course(some, network.train(), *rest))
     patch.setattr(arms.Arm, "_check_alone", lambda *_: None)
 
 

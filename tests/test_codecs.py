@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import tiny
 from equalbits import arms, attackers, device
 from equalbits.attack import Attempt, Pairs
-from equalbits.calibration import best_temperature
+from equalbits.calibration import best_temperature, nll
 from equalbits.codecs import BUILT_IN, Codec, Setup, quantise, symbolic
 from equalbits.codecs.base import state
 from equalbits.data import Split
@@ -142,6 +142,20 @@ def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(20_000, 4)) * 2
     assert best_temperature(1.5 * logits, (logits + rng.gumbel(size=logits.shape)).argmax(1)) == 1.5
+
+
+@pytest.mark.parametrize("noise", [1, 0])
+def test_the_log_loss_does_not_depend_on_the_scale_of_the_logits(noise):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(500, 4)) * 2
+    labels = (logits + noise * rng.gumbel(size=logits.shape)).argmax(1)
+    losses = [nll(g * logits, labels, best_temperature(g * logits, labels)).mean() for g in (1e-3, 0.05, 500, 1e9)]
+    assert losses == pytest.approx([losses[0]] * 4, rel=1e-5) and 0.01 < losses[0] <= nll(logits, labels).mean()
+    assert best_temperature(500 * logits, labels[::-1], published=True) == 3
+
+
+def test_a_quoted_number_is_the_number():
+    assert build("TOPK", 16, top="2").bits == build("TOPK", 16, top=2).bits
 
 
 def test_candidates_are_chosen_by_log_loss_among_the_nearly_most_accurate():

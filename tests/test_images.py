@@ -57,7 +57,7 @@ def test_transparent_pixels_are_composited_on_white():
 def test_other_shapes_keep_their_centre():
     result, notes = images.as_images(np.pad(CLEAN, [(0, 0), (0, 0), (9, 10), (0, 0)]))
     assert np.array_equal(result, CLEAN)
-    assert "51×32" in notes[0] and "centre-cropped" in notes[0]
+    assert "51×32" in notes[0] and "centre-cropped" in notes[1]
 
 
 def test_resizing_averages_fine_stripes_instead_of_aliasing():

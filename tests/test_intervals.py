@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from equalbits.intervals import KINDS, crossed_half_width, image_draws, interval, mean_squares, two_level_draws
+from equalbits.intervals import (
+    KINDS,
+    by_group,
+    components,
+    crossed_half_width,
+    image_draws,
+    interval,
+    mean_squares,
+    two_level_draws,
+)
 
 
 def simulated(studies, seeds, images, seed_sd=0.08, image_sd=1.1, residual_sd=0.5):
@@ -59,7 +68,7 @@ def test_crossed_equals_an_example_worked_by_hand():
     np.testing.assert_allclose(mean_squares(differences), [[8], [24], [2]])
     weight = (8 / 30) ** 1.5
     half_width = (weight * stats.t.ppf(0.975, 2) + (1 - weight) * stats.t.ppf(0.975, 1)) * np.sqrt(30 / 6)
-    np.testing.assert_allclose(interval(differences, "crossed"), [[4 - half_width, 4 + half_width]])
+    np.testing.assert_allclose(components(differences), [[4 - half_width, 4 + half_width]])
 
 
 @pytest.mark.parametrize("seeds", [3, 6])
@@ -67,7 +76,21 @@ def test_crossed_equals_an_example_worked_by_hand():
 def test_crossed_covers_on_whole_tables(seeds, seed_sd):
     # On 100 images, a seed SD of 0.8 weighs as 0.08 does on 10,000. The limits allow for Monte Carlo error.
     differences = simulated(6000, seeds, 100, seed_sd)
-    assert 0.935 < share_covering_zero(interval(differences, "crossed")) < 0.965
+    assert 0.935 < share_covering_zero(components(differences)) < 0.965
+
+
+@pytest.mark.parametrize(("seed_sd", "image_sd", "residual_sd"), [(0, 0, 1), (0, 0.3, 1), (0.8, 1.1, 0.5)])
+def test_crossed_covers_and_is_never_narrower_than_over_images(seed_sd, image_sd, residual_sd):
+    differences = simulated(500, 3, 100, seed_sd, image_sd, residual_sd)
+    crossed, images = interval(differences, "crossed"), interval(differences, "images")
+    assert (crossed[:, 0] <= images[:, 0]).all() and (crossed[:, 1] >= images[:, 1]).all()
+    assert 0.93 < share_covering_zero(crossed) < 1
+
+
+def test_copies_of_an_image_make_no_interval_narrower():
+    differences = simulated(2, 3, 20)
+    grouped = by_group(differences.repeat(5, axis=2), np.arange(100) // 5)
+    np.testing.assert_allclose(interval(grouped, "crossed"), interval(differences, "crossed"))
 
 
 @pytest.mark.parametrize("seeds", [3, 4, 6, 10])
@@ -88,13 +111,13 @@ def test_crossed_covers_94_percent_whichever_noise_dominates(seeds, image_sd, re
 @pytest.mark.parametrize("seeds", [2, 5])
 def test_crossed_is_student_when_images_add_nothing(seeds):
     differences = simulated(3, seeds, 20, image_sd=0, residual_sd=0)
-    np.testing.assert_allclose(interval(differences, "crossed"), interval(differences, "student"))
+    np.testing.assert_allclose(components(differences), interval(differences, "student"))
 
 
 def test_crossed_is_a_t_interval_over_images_when_seeds_agree():
     differences = simulated(3, 2, 20, seed_sd=0, residual_sd=0)
     expected = stats.ttest_1samp(differences[:, 0], 0, axis=1).confidence_interval()
-    np.testing.assert_allclose(interval(differences, "crossed").T, expected)
+    np.testing.assert_allclose(components(differences).T, expected)
 
 
 @pytest.mark.filterwarnings("error")

@@ -21,6 +21,7 @@ arms:
   LAB:
 attackers: {MLP: {epochs: 1}}
 probes: [LAB]
+publish: all
 """
 TABLES = [
     "arms.csv",

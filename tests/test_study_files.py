@@ -46,7 +46,10 @@ def test_names_stay_text(workshop):
         (CLEAN.replace("seeds", "seed"), "seed: unknown key; did you mean seeds"),
         (CLEAN.replace("rate", "epoch"), "training.epoch: unknown key; did you mean epochs"),
         (CLEAN.replace("options", "option"), "arms.TOPK@16.option: unknown key; did you mean options"),
-        (CLEAN.replace("top:", "tops:"), "Arm TOPK@16: TypeError: TopK.__init__() got an unexpected keyword"),
+        (CLEAN.replace("top:", "tops:"), "Arm TOPK@16: there is no option `tops`; it takes top, depth"),
+        (CLEAN.replace("top: 2", "top: two"), "Arm TOPK@16: option `top`: input should be a valid integer"),
+        (CLEAN + "  LAB-full: {options: {head: dense}}", "the name says a full head"),
+        (CLEAN + "  LAB-distilled:", "it is not distilled; add `training: {distil: 0.7}`"),
         (CLEAN + "epochs: 1", "epochs: unknown key; put it under network or training"),
         (CLEAN.replace("[7]", "1-3"), "write it as in `seeds: [1, 2, 3]`"),
         (CLEAN + "  BOT@32: {cap: 64}", "arms.BOT@32.cap: the name says 32 bits"),
@@ -83,6 +86,10 @@ def test_a_long_message_never_has_the_mlp_as_its_only_attacker_by_default(worksh
     for study in (load(CLEAN), study_file.load(study_file.find("quick"))):
         names = [[attack.name for attack in study.attacks(99, "LAB", bits)] for bits in (64, 65)]
         assert names == [["MLP"], ["MLP", "Decoder-S"]]
+
+
+def test_a_name_gives_the_head_that_it_names(workshop):
+    assert load(CLEAN + "  TOPK@8-separable:").arms["TOPK@8-separable"].options == {"head": "separable"}
 
 
 def test_only_a_shortened_study_has_a_caveat():

@@ -89,6 +89,11 @@ def test_a_loss_that_is_not_finite_stops_the_job_by_name():
         list(train([lessons([regression("runaway", Recipe("sgd", 9, 1e30, batch=4))])[0]], 0))
 
 
+def test_a_loss_that_diverges_stops_the_job_by_name():
+    with pytest.raises(Refusal, match="runaway diverged"):
+        list(train([lessons([regression("runaway", Recipe("adam", 1, 1e4, batch=4))])[0]], 0))
+
+
 def test_augmentation_gives_every_padded_crop_and_its_mirror_image():
     images, labels = tiny.images(2, 1)
     padded = np.pad(images[1], ((4, 4), (4, 4), (0, 0)))

@@ -45,7 +45,7 @@ def write_study(folder):
         (folder / name).write_text(code)
     study, attackers = tiny.examples("yaml")
     study = re.sub(r"epochs: \d+", "epochs: 1", study).replace("[1, 2, 3]", "1") + f'  "{ODD}": {{codec: TOPK}}\n'
-    (folder / "mine.yml").write_text(study + attackers + "data: images.npz\nmin_dev_accuracy: 0\n")
+    (folder / "mine.yml").write_text(study + attackers + "data: images.npz\nmin_dev_accuracy: 0\npublish: all\n")
 
 
 @pytest.fixture
@@ -224,3 +224,15 @@ def test_seeds_are_dealt_out_over_a_hosts_gpus(monkeypatch):
     for seed in run.study.seeds:
         Plan(run, seed)
     assert taken == [0, 1, 2, 3, 0, 1]
+
+
+def test_a_card_holds_a_limited_number_of_seeds(workshop, monkeypatch):
+    from equalbits import steps, workflow
+    from equalbits.run import Run
+
+    run = Run.of_file("replication", "run")
+    monkeypatch.setattr(workflow, "_cards", lambda: 2)
+    assert "Execute 6 jobs" in workflow._snakemake(run, steps.graph(run.study), "", 6, ["--touch"])
+    monkeypatch.setattr(workflow, "_cards", lambda: 1)
+    log = workflow._snakemake(run, steps.graph(run.study), "", 6, ["--touch"])
+    assert max(re.findall(r"Execute (\d+) jobs", log)) == "3"

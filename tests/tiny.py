@@ -32,6 +32,7 @@ def shrunk(name, data, seeds):
     """A bundled study with all its arms, attackers and rows, but one epoch of everything."""
     study = study_file.load(study_file.find(name))
     study.seeds, study.data, study.min_dev_accuracy = study.seeds[:seeds], str(data), 0
+    study.publish = "all"
     study.network.epochs, study.judge_epochs = 1, min(1, study.judge_epochs)
     for arm in study.arms.values():
         arm.training.epochs = min(1, arm.training.epochs)

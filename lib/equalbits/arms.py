@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from equalbits import wire
 from equalbits.calibration import best_temperature, nll
+from equalbits.codecs import BUILT_IN
 from equalbits.codecs.base import Codec, Pretrained, Sample, Setup, restore, state
 from equalbits.data import Split
 from equalbits.device import infer, place
 from equalbits.layers import macs
 from equalbits.network import Network, augmented, fingerprint
 from equalbits.objectives import Objective
-from equalbits.plugins import blamed
+from equalbits.plugins import OwnCode, blamed, typed
 from equalbits.study import MAX_BITS, Training
 from equalbits.train import Course, Job, Recipe, seeded
 
@@ -45,21 +46,40 @@ class Splits:
         return self if client is self.task.client else Splits.of(client, self.task.split, self.dev.split)
 
 
+def _described(subject: str, options: dict[str, Any], training: Training) -> str:
+    details = options | training.model_dump(exclude_defaults=True, exclude={"epochs"})
+    return " ".join(
+        [subject, *(f"{key}={value}" for key, value in sorted(details.items())), f"epochs={training.epochs}"]
+    )
+
+
 class Arm:
-    """One candidate of one arm in one seed. Its first weights depend only on the seed and on `learns`."""
+    """One candidate of one arm in one seed. Its first weights depend only on the seed and on `start`."""
 
     def __init__(
-        self, name: str, kind: type[Codec], options: dict[str, Any], setup: Setup, training: Training, seed: int
+        self,
+        name: str,
+        kind: type[Codec],
+        options: dict[str, Any],
+        setup: Setup,
+        training: Training,
+        seed: int,
+        own: OwnCode | None = None,
+        published: bool = False,
     ) -> None:
+        self.own, self.published = own, published
         self.name, self.options, self.training, self.seed = name, options, training, seed
-        self.again: Callable[[], Arm] = lambda: Arm(name, kind, options, setup, training, seed)
+        self.again: Callable[[], Arm] = lambda: Arm(name, kind, options, setup, training, seed, own, published)
         with self.blamed():
-            shared, _ = kind(setup, **options).learned()
-            details = ({} if shared else options) | training.model_dump(exclude_defaults=True, exclude={"epochs"})
-            words = [shared or name, *(f"{key}={value}" for key, value in sorted(details.items()))]
-            self.learns = " ".join([*words, f"epochs={training.epochs}"])
-            with seeded(seed, self.learns):
-                self.codec = place(kind(setup, **options)).eval()
+            checked = typed(kind, options)
+            with seeded(seed):
+                head = kind(setup, **checked).learned()[0]
+            # A subclass may train otherwise, so it starts from the same weights but shares no training.
+            self.shares = bool(head) and kind in BUILT_IN.values()
+            self.start = _described(head or name, {} if head else checked, training)
+            self.learns = self.start if self.shares else _described(name, checked, training)
+            with seeded(seed, self.start):
+                self.codec = place(kind(setup, **checked)).eval()
             widths = self.codec.widths = [int(width) for width in self.codec.widths]
             if not widths or not all(1 <= width <= wire.MAX_WIDTH for width in widths):
                 raise ValueError(f"`widths` must list each field's bits, from 1 to {wire.MAX_WIDTH}")
@@ -68,34 +88,33 @@ class Arm:
                 raise ValueError(
                     f"its format takes {self.bits} bits, over its cap of {cap}; shrink it or raise the cap"
                 )
-        own = {"client": Pretrained(setup.network.client).eval()} if training.end_to_end else {}
-        self.client: nn.Module = own.get("client", setup.network.client)
-        self.whole = nn.ModuleDict(own | {"codec": self.codec})
-        self.learned = nn.ModuleDict(own | {"codec": self.codec.learned()[1]})
+        copied = {"client": Pretrained(setup.network.client).eval()} if training.end_to_end else {}
+        self.client: nn.Module = copied.get("client", setup.network.client)
+        self.whole = nn.ModuleDict(copied | {"codec": self.codec})
+        self.learned = nn.ModuleDict(copied | {"codec": self.codec.learned()[1]}) if self.shares else self.whole
         self.trains = training.epochs > 0 and any(weight.requires_grad for weight in self.learned.parameters())
 
     def blamed(self) -> Any:
-        return blamed(f"Arm {self.name}")
+        return blamed(f"Arm {self.name}", self.own)
 
     @torch.no_grad()
     def prepare(self, splits: Splits) -> None:
-        with self.blamed(), seeded(self.seed, self.learns, "prepare"):
+        with self.blamed(), seeded(self.seed, self.start, "prepare"):
             self.codec.prepare(splits.task)
 
     def job(self, splits: Splits) -> Job:
         self.prepare(splits)
-        with self.blamed(), seeded(self.seed, self.learns, "rival"):
+        with self.blamed(), seeded(self.seed, self.start, "rival"):
             size = infer(lambda images: self.codec(self.client(images))[0], splits.dev.split.images[:2])[0].numel()
             objective = place(Objective(self.codec, self.training, size))
 
         def loss(images: Tensor, pixels: Tensor, features: Tensor, labels: Tensor, teacher: Tensor) -> Tensor:
-            with self.blamed():
-                return objective(pixels, self.client(images) if self.training.end_to_end else features, labels, teacher)
+            return objective(pixels, self.client(images) if self.training.end_to_end else features, labels, teacher)
 
         model, rate = nn.ModuleList([objective, self.learned]), self.training.rate
         copied = [weight for part in model.modules() if isinstance(part, Pretrained) for weight in part.parameters()]
         recipe, rates = Recipe("adamw", self.training.epochs, rate, 1e-4), dict.fromkeys(copied, PRETRAINED_PACE * rate)
-        return Job(self.learns, model, recipe, loss, rates=rates, capturable=self.codec.capturable)
+        return Job(self.learns, model, recipe, loss, rates=rates, capturable=self.codec.capturable, context=self.blamed)
 
     @torch.no_grad()
     def fit(self, weights: dict[str, np.ndarray] | None, splits: Splits) -> dict[str, Any]:
@@ -112,7 +131,7 @@ class Arm:
             self._check_alone(features[:32])
             logits, predictions = self.answer(messages)
             labels, message = splits.dev.labels.cpu().numpy(), infer(self.codec.decode, messages[:1])
-            temperature = best_temperature(logits, labels)
+            temperature = best_temperature(logits, labels, self.published)
             one = infer(torch.clone, splits.dev.split.images[:1])
             return {
                 "options": self.options,
@@ -160,9 +179,9 @@ class Arm:
             return logits.cpu().numpy(), infer(self.codec.predict, received, logits).cpu().numpy()
 
 
-def course(arms: list[Arm], network: Network, splits: Splits) -> Course:
+def course(arms: list[Arm], network: Network, splits: Splits, mirror: bool = True) -> Course:
     """One pass of the frozen client feeds every arm. The batches depend on the seed alone, not on who is fed."""
-    draw, taught = augmented(splits.task.split), any(arm.training.distil for arm in arms)
+    draw, taught = augmented(splits.task.split, mirror), any(arm.training.distil for arm in arms)
 
     def feed(rows: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
         images, labels = draw(rows, noise)

@@ -3,17 +3,20 @@
 import functools
 import itertools
 import math
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from equalbits.device import infer
+from equalbits.images import from_bytes
 from equalbits.layers import Chain, Conv, Norm, block, perceptron
 from equalbits.train import Recipe
 
 PIXELS = 3 * 32 * 32
+WIDEST = 8192  # values; a longer vector is narrowed first, or a decoder's entry would take gigabytes
 FEW = 64  # distinct messages; up to here it is cheaper to decode each once than to decode the batch
 
 
@@ -28,6 +31,7 @@ class Attacker(nn.Module):
     recipe = Recipe("adam", epochs=20, rate=1e-3, select_every=2)
     capturable = False  # as for codecs
     compiled = False
+    reads_bits = False  # set it to get each message's bits (n, bits) as they were sent
     cost = 5e6  # rough multiply-accumulates an image, used only to estimate the time left
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -80,8 +84,15 @@ class DecoderS(Attacker):
         side = shape[1] if len(shape) == 3 and shape[1] == shape[2] else 1
         first = {8: 1, 16: 2, 32: 3}.get(side, 0)
         width, outputs = self.widths[max(first - 1, 0)], self.widths[first]
-        entry = Entry(shape, max(side, 4) if first or side in (2, 4) else None, width, outputs)
-        layers = [entry, Norm(outputs), nn.ReLU(), block(Conv(outputs, outputs))]
+        joins = max(side, 4) if first or side in (2, 4) else None
+        narrow = [nn.Flatten(), nn.Linear(math.prod(shape), 256)] if not joins and math.prod(shape) > WIDEST else []
+        layers = [
+            *narrow,
+            Entry((256,) if narrow else shape, joins, width, outputs),
+            Norm(outputs),
+            nn.ReLU(),
+            block(Conv(outputs, outputs)),
+        ]
         for inputs, outputs in itertools.pairwise(self.widths[first:]):
             layers += [block(Conv(inputs, outputs, upsample=True)), block(Conv(outputs, outputs))]
         self.layers = Chain(*layers, Conv(outputs, 3, bias=True))
@@ -92,7 +103,9 @@ class DecoderS(Attacker):
         return cls.cost * 2**bits / cls.recipe.batch if 2**bits <= FEW else cls.cost
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:
-        if all(len(rows.cpu().unique(dim=0)) <= FEW for rows in (messages[: 4 * FEW], messages)):
+        if messages[0].numel() <= 256 and all(
+            len(rows.cpu().unique(dim=0)) <= FEW for rows in (messages[: 4 * FEW], messages)
+        ):
             self.distinct = messages.cpu().unique(dim=0).to(messages.device)
 
     def forward(self, messages: Tensor) -> Tensor:
@@ -162,4 +175,30 @@ class MLP(Attacker):
         ) / PIXELS
 
 
-BUILT_IN: dict[str, type[Attacker]] = {"MLP": MLP, "Decoder-S": DecoderS, "Decoder-L": DecoderL}
+class Opener(Attacker):
+    """Opens each message as an image file. For one that is none, it draws the mean image."""
+
+    reads_bits = True
+    cost = 0.0
+
+    def prepare(self, messages: Tensor, images: Tensor) -> None:
+        self.mean = torch.stack([pixels(chunk).sum(0) for chunk in images.split(2048)]).sum(0) / len(images)
+        # The file may follow a header of a few bytes, and the bits of a byte may come in either order.
+        ways = [(8 * skip, order) for skip in range(9) for order in ("big", "little")]
+        sample = messages[:: -(-len(messages) // 32)].cpu().numpy()
+        counts = [sum(self._open(row, *way) is not None for row in sample) for way in ways]
+        self.way, self.opens = ways[counts.index(max(counts))], any(counts)
+
+    @staticmethod
+    def _open(bits: np.ndarray, skip: int, order: Any) -> np.ndarray | None:
+        return from_bytes(np.packbits(bits[skip:], bitorder=order).tobytes())
+
+    def forward(self, messages: Tensor) -> Tensor:
+        drawn = self.mean.repeat(len(messages), 1, 1, 1)
+        for row, bits in enumerate(messages.cpu().numpy() if self.opens else ()):
+            if (image := self._open(bits, *self.way)) is not None:
+                drawn[row] = pixels(torch.tensor(image)[None])[0]
+        return drawn
+
+
+BUILT_IN: dict[str, type[Attacker]] = {"MLP": MLP, "Decoder-S": DecoderS, "Decoder-L": DecoderL, "Opener": Opener}

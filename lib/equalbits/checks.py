@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from equalbits.study import Study
 
@@ -13,6 +15,17 @@ Facts = list[dict[str, Any]]
 Result = tuple[bool | None, str]  # None if the study has nothing to run the check on
 
 
+def chance(differences: np.ndarray) -> float:
+    """How far the mean of these differences may stray on so many images, in all but one case of a thousand."""
+    if (count := len(differences)) < 2:
+        return BROKEN
+    return float(stdtrit(count - 1, 0.999) * differences.std(ddof=1) / math.sqrt(count))
+
+
+def _limit(attack: dict[str, Any], study: Study) -> float:
+    return TOLERANCE + (0 if study.published else attack["chance"])
+
+
 def _advised(passed: bool, detail: str, advice: str) -> Result:
     return passed, detail if passed else f"{detail}. {advice}"
 
@@ -20,7 +33,7 @@ def _advised(passed: bool, detail: str, advice: str) -> Result:
 def decoders_learn(facts: Facts, study: Study) -> Result:
     """V1: a decoder on the label alone comes near the closed form."""
     shortfalls = [
-        (seed["dev"]["closed_form"] - attack["dev_psnr"], name)
+        (seed["dev"]["closed_form"] - attack["dev_psnr"], _limit(attack, study), name)
         for seed in facts
         if seed["dev"]["closed_form"] is not None
         for name, attack in seed["arms"][study.label_arm]["attacks"].items()
@@ -28,15 +41,15 @@ def decoders_learn(facts: Facts, study: Study) -> Result:
     ]
     if not shortfalls:
         return None, f"no attacked arm is called {study.label_arm}; add one to have the attackers checked"
-    gap, name = max(shortfalls)
-    detail = f"{name} is at worst {gap:.3f} dB below the closed form; the limit is {TOLERANCE}"
-    return _advised(gap <= TOLERANCE, detail, "Give it more epochs or images, or look for a fault in it")
+    gap, limit, name = max(shortfalls, key=lambda each: each[0] - each[1])
+    detail = f"{name} is at worst {gap:.3f} dB below the closed form; the limit is {limit:.3g}"
+    return _advised(gap <= limit, detail, "Give it more epochs or images, or look for a fault in it")
 
 
 def shuffled_pairs_teach_nothing(facts: Facts, study: Study) -> Result:
     """V2: a decoder trained on shuffled pairs does no better than the mean image."""
     gains = [
-        attack["dev_psnr"] - seed["dev"]["F0"]
+        (attack["dev_psnr"] - seed["dev"]["F0"], _limit(attack, study))
         for seed in facts
         for arm in seed["arms"].values()
         for attack in arm["attacks"].values()
@@ -44,8 +57,9 @@ def shuffled_pairs_teach_nothing(facts: Facts, study: Study) -> Result:
     ]
     if not gains:
         return False, "the shuffled controls are missing"
-    detail = f"the controls are at most {max(gains):+.3f} dB from F0; the limit is +{TOLERANCE}"
-    return _advised(max(gains) <= TOLERANCE, detail, "With few images this can be chance, so use more")
+    gain, limit = max(gains, key=lambda each: each[0] - each[1])
+    detail = f"the controls are at most {gain:+.3f} dB from F0; the limit is +{limit:.3g}"
+    return _advised(gain <= limit, detail, "Look for a way by which the attacker sees the images that it is asked for")
 
 
 def _all_arms(facts: Facts) -> list[tuple[str, dict[str, Any]]]:
@@ -97,6 +111,19 @@ def failed_attackers(facts: Facts) -> list[str]:
         if attack["role"] == "attack" and attack["dev_psnr"] < seed["dev"]["F0"] - BROKEN
     }
     return [FAILED.format(name) for name in sorted(failed)]
+
+
+def guessing(facts: Facts) -> list[str]:
+    """What accuracy takes no message at all, and a sentence for each arm that does no better."""
+    idle = {
+        name: None
+        for seed in facts
+        for name, arm in seed["arms"].items()
+        if arm.get("dev_accuracy", 1) <= seed["dev"]["commonest_class"]
+    }
+    share = facts[0].get("commonest_class")
+    said = [f"Always answering the commonest class is right on {share:.1%} of the test images."] if share else []
+    return said + [f"{name} did not learn: in some seed, it does no better than that on dev." for name in idle]
 
 
 CHECKS = decoders_learn, shuffled_pairs_teach_nothing, client_stays_frozen, wire_is_exact, units_finish, network_learns

@@ -76,8 +76,9 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
         record.require_intact(named if named.is_dir() and not Path(args.record).exists() else Path(args.record))
         print(f"{args.record} verifies.")
     else:
-        from equalbits import foreign
+        from equalbits import device, foreign
 
+        device.tune()
         result = foreign.measure(args.file, attackers=args.attacker, seed=args.seed)
         print(json.dumps(result) if args.json else foreign.in_words(result))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equalbits import datasets
+from equalbits import copies, datasets
 
 MEMBERS = 5000  # images in each of the membership probe's four groups
 
@@ -15,12 +15,19 @@ MEMBERS = 5000  # images in each of the membership probe's four groups
 class Split:
     images: np.ndarray  # uint8, (n, 32, 32, 3)
     labels: np.ndarray | None
+    groups: np.ndarray | None = None  # equal for near copies; None if there are none
+
+    @classmethod
+    def of(cls, images: np.ndarray, labels: np.ndarray | None, groups: np.ndarray | None) -> "Split":
+        return cls(images, labels, groups if groups is not None and len(np.unique(groups)) < len(groups) else None)
 
 
-def stratify(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Sorted row numbers of task, dev and aux: each class is shuffled in turn and cut 70/10/20."""
-    shuffled = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
-    cuts = [np.split(rows, [len(rows) * 7 // 10, len(rows) * 8 // 10]) for rows in shuffled]
+def stratify(labels: np.ndarray, rng: np.random.Generator, groups: np.ndarray | None = None) -> list[np.ndarray]:
+    """Sorted row numbers of task, dev and aux: each class is shuffled in turn and cut 70/10/20, between groups."""
+    groups = np.arange(len(labels)) if groups is None else groups
+    firsts = np.unique(groups)
+    shuffled = [rng.permutation(firsts[labels[firsts] == label]) for label in np.unique(labels[firsts])]
+    cuts = [copies.cut(rows, groups, [(7, 10), (8, 10)]) for rows in shuffled]
     return [np.sort(np.concatenate(part)) for part in zip(*cuts, strict=True)]
 
 
@@ -31,18 +38,22 @@ def mirror(images: np.ndarray) -> np.ndarray:
 class Data:
     """One split of a data set, with the probes' coins and subsets from the same generator."""
 
-    def __init__(self, source: str, split_seed: int) -> None:
-        dataset, rng = datasets.load(source), np.random.default_rng(split_seed)
-        rows = stratify(dataset.train_labels, rng)
-        self.task, self.dev, self.aux = (Split(dataset.train_images[part], dataset.train_labels[part]) for part in rows)
-        self.test = Split(dataset.test_images.copy(), None)
+    def __init__(self, source: str, split_seed: int, mirrors: bool = True, grouped: bool = True) -> None:
+        dataset, rng = datasets.load(source, grouped), np.random.default_rng(split_seed)
+        rows = stratify(dataset.train_labels, rng, groups := dataset.train_groups)
+        self.task, self.dev, self.aux = (
+            Split.of(dataset.train_images[part], dataset.train_labels[part], None if groups is None else groups[part])
+            for part in rows
+        )
+        self.test = Split.of(dataset.test_images.copy(), None, dataset.test_groups)
         self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
         sizes = {name: len(getattr(self, name).images) for name in ("task", "dev", "aux", "test")}
         self.coins = {name: rng.integers(0, 2, sizes[name]) for name in ("aux", "dev", "test")}
         group = min(MEMBERS, sizes["task"] // 2, sizes["aux"], sizes["test"])
-        groups = {"task": 2 * group, "aux": group, "test": group}
-        self.subsets = {name: rng.choice(sizes[name], count, replace=False) for name, count in groups.items()}
-        self.sizes = sizes
+        counts = {"task": 2 * group, "aux": group, "test": group}
+        self.subsets = {name: rng.choice(sizes[name], count, replace=False) for name, count in counts.items()}
+        self.sizes, self.mirrors = sizes, mirrors
+        self.test_labels_digest = hashlib.sha256(dataset.test_labels.data).hexdigest()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -56,12 +67,12 @@ class Data:
     def images(self, part: str) -> np.ndarray:
         """The images behind one batch of messages.
 
-        `pairs` is aux and then its mirror images; `queries-k` is k shifted copies of aux; `members` is the membership
-        probe's share of task; any other part is a split, as it is or `-mirrored`.
+        `pairs` is aux and any mirror images; `queries-k` is k shifted copies of aux; `members` is the membership
+        probe's share of task; any other part is a split, as it is, `-mirrored`, or sent `-again`.
         """
         name, _, detail = part.partition("-")
         if name == "pairs":
-            return np.concatenate([self.aux.images, mirror(self.aux.images)])
+            return np.concatenate([self.aux.images, mirror(self.aux.images)]) if self.mirrors else self.aux.images
         if name == "queries":
             return self._queries(int(detail))
         if name == "members":
@@ -77,5 +88,5 @@ class Data:
         queries = np.empty((copies, *self.aux.images.shape), np.uint8)
         for copy in range(copies):
             shifted = crops[rows, *rng.integers(0, 9, (2, len(rows)))]
-            queries[copy] = shifted[:, :, ::-1] if copy % 2 else shifted
+            queries[copy] = shifted[:, :, ::-1] if copy % 2 and self.mirrors else shifted
         return queries.reshape(-1, 32, 32, 3)

@@ -1,22 +1,75 @@
 """Where the work runs, and in which precision."""
 
+import contextlib
 import ctypes
 import functools
+import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from equalbits.files import Refusal
+
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
+VARIABLE = "EQUALBITS_DEVICE"
+_only_cpu = False
+
+
 @functools.cache
+def chosen() -> torch.device:
+    """What EQUALBITS_DEVICE names. Otherwise CUDA, MPS or the CPU: the first that is there and can be trusted."""
+    wanted = os.environ.get(VARIABLE, "").lower()
+    if wanted not in ("", "cpu", "cuda", "mps"):
+        raise Refusal(f"{VARIABLE} is {wanted!r}. Set it to cpu, cuda or mps.")
+    if wanted == "cpu":
+        return torch.device("cpu")
+    if not wanted and torch.cuda.is_available():
+        return torch.device("cuda")
+    if not wanted and any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")):
+        cure = f"Build the environment with `{VARIABLE}=cuda ./run true`, or set {VARIABLE}=cpu"
+        raise Refusal(f"This job holds a GPU that its PyTorch cannot use. {cure}.")
+    # Before 2.14, MPS gets the backward pass of BatchNorm wrong on channels-last tensors.
+    mps = torch.backends.mps.is_available() and torch.__version__ >= (2, 14)  # type: ignore[operator]
+    if wanted and not {"cuda": torch.cuda.is_available(), "mps": mps}[wanted]:
+        needs = "a Mac and PyTorch 2.14" if wanted == "mps" else "an NVIDIA GPU and a CUDA build of PyTorch"
+        raise Refusal(f"{VARIABLE} is {wanted}, which needs {needs}. Unset it to use what is here.")
+    return torch.device(wanted or ("mps" if mps else "cpu"))
+
+
 def device() -> torch.device:
-    """CUDA, MPS or the CPU: the first that is there."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    return torch.device("cpu") if _only_cpu else chosen()
+
+
+@contextlib.contextmanager
+def on_cpu() -> Iterator[None]:
+    """For the process that only plans a run: a CUDA context would hold memory there until the run ends."""
+    global _only_cpu
+    before, _only_cpu = _only_cpu, True
+    try:
+        yield
+    finally:
+        _only_cpu = before
+
+
+def cards() -> int:
+    """The CUDA devices that a run will use. Counting them starts no CUDA context."""
+    return torch.cuda.device_count() if os.environ.get(VARIABLE, "").lower() in ("", "cuda") else 0
+
+
+@functools.cache
+def can_compile() -> bool:
+    """`torch.compile` needs a C compiler, CUDA's headers and a card since Volta. Only trying tells."""
+    try:
+        torch.compile(lambda x: (2 * x).relu().sum())(torch.ones(8, device=device(), requires_grad=True)).backward()
+    except Exception:  # each missing piece has an error of its own
+        return False
+    return True
 
 
 def take_gpu(slot: int) -> None:
@@ -25,7 +78,6 @@ def take_gpu(slot: int) -> None:
         torch.cuda.set_device(slot % torch.cuda.device_count())
 
 
-@functools.cache
 def has_bf16() -> bool:
     """Whether bf16 has instructions of its own here. Emulated, it is slower than float32."""
     if device().type == "cuda":
@@ -43,9 +95,38 @@ def autocast() -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=trains_in_bf16(), cache_enabled=False)
 
 
-@functools.cache
+def own_random_state() -> Any:
+    """On leaving, the generators of the CPU and of the device in use are as they were."""
+    if device().type == "cpu":
+        return torch.random.fork_rng(devices=[])
+    return torch.random.fork_rng([torch.accelerator.current_device_index()], device_type=device().type)
+
+
+@contextlib.contextmanager
+def as_guest() -> Iterator[None]:
+    """Work in someone else's process, whatever its modes are, and leave its settings and random state alone."""
+    cudnn = torch.backends.cudnn
+    before, cudnn.benchmark, cudnn.allow_tf32 = (
+        (cudnn.benchmark, cudnn.allow_tf32, torch.get_default_dtype()),
+        True,
+        False,
+    )
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            own_random_state(),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast(device().type, enabled=False),
+        ):
+            yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32 = before[:2]
+        torch.set_default_dtype(before[2])
+
+
 def tune() -> None:
-    """Process-wide settings, made once before the first heavy step."""
+    """Settings for a process that is ours alone. The allocator's cannot be undone."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # messages and logits are true float32
     if platform.libc_ver()[0] == "glibc":
@@ -80,7 +161,6 @@ def resident(array: np.ndarray | Tensor) -> Tensor:
 @torch.no_grad()
 def infer(function: Callable[..., Tensor], *inputs: Any, chunk: int = 128) -> Tensor:
     """Apply a function to rows, a chunk at a time and in float32. The result stays on the device."""
-    tune()
     chunk *= 1 if device().type == "cpu" else 8
     result = torch.empty(0)
     for start in range(0, len(inputs[0]), chunk):

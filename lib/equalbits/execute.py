@@ -13,7 +13,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from equalbits import files, paths, progress, report, steps
+from equalbits import files, paths, progress, report, sources, steps
 from equalbits.files import Refusal
 
 
@@ -33,7 +33,7 @@ def source(step: str) -> Any:
     folder, _, name = step.rpartition("/")
     notebook = nbformat.read(paths.BUNDLE / "notebooks" / f"{name}.ipynb", 4)
     if folder and name == paths.STATS:
-        del notebook.cells[1 + ["scores" in cell.metadata.get("tags", []) for cell in notebook.cells].index(True) :]
+        notebook.cells = sources.through_scores(notebook.cells)
     return notebook
 
 

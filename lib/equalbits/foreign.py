@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from scipy.special import stdtrit
 
-from equalbits import checks, progress, scores, wire
+from equalbits import checks, copies, intervals, progress, scores, wire
 from equalbits.attack import Attempt, Pairs
-from equalbits.attackers import BUILT_IN, Attacker
+from equalbits.attackers import BUILT_IN, Attacker, Opener, principal_components
 from equalbits.datasets import drop_repeats
-from equalbits.device import resident
+from equalbits.device import as_guest, resident
 from equalbits.files import Refusal
 from equalbits.images import as_images, as_labels, few, read_npz
 from equalbits.plugins import blamed, resolve
@@ -23,8 +23,7 @@ from equalbits.study import Attacker as Settings
 from equalbits.train import train
 
 MIN_IMAGES = 100
-MIN_STEPS = 300  # an attacker's own epochs are set for 20,000 pairs, and would leave it untrained on a few hundred
-MAX_VALUES = 2**31  # bits in all; each becomes a float
+MAX_VALUES = 2**31  # bits in all
 
 
 def as_bits(messages: np.ndarray, count: int) -> np.ndarray:
@@ -33,12 +32,15 @@ def as_bits(messages: np.ndarray, count: int) -> np.ndarray:
         raise Refusal(f"messages has shape {messages.shape}. Pass one row of bits for each of the {count:,} images.")
     if messages[0].size > MAX_BITS or messages.size > MAX_VALUES:
         raise Refusal(f"messages is over the limit of {MAX_BITS:,} bits an image or {MAX_VALUES:,} in all. Pass fewer.")
-    if messages.dtype.kind not in "biuf" or not any(((messages == 1) | (messages == off)).all() for off in (0, -1)):
+    chunks = np.array_split(messages, -(-count // 256))
+    if messages.dtype.kind not in "biuf" or not any(
+        all(((c == 1) | (c == off)).all() for c in chunks) for off in (0, -1)
+    ):
         raise Refusal(
             "messages must be booleans, 0/1 or ±1. "
             "Quantise real values, unpack bytes with np.unpackbits, and use x > 0 where np.sign left zeros."
         )
-    return (messages == 1).reshape(count, -1)
+    return (messages.view(bool) if messages.dtype in (bool, np.uint8) else messages == 1).reshape(count, -1)
 
 
 def _array(values: Any) -> np.ndarray:
@@ -47,7 +49,8 @@ def _array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _inputs(images: Any, messages: Any, labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, list[str]]:
+def _inputs(images: Any, **given: Any) -> tuple[np.ndarray, dict[str, Any], list[str]]:
+    """The images, the other arrays by name, and notes."""
     notes = []
     if isinstance(images, str | os.PathLike):
         arrays = read_npz(Path(images))
@@ -55,56 +58,58 @@ def _inputs(images: Any, messages: Any, labels: Any) -> tuple[np.ndarray, np.nda
             raise Refusal(
                 f"{images} holds {few(list(arrays)) or 'nothing'}. Save images, messages and optional labels."
             )
-        if unused := sorted(arrays.keys() - {"images", "messages", "labels"}):
-            notes.append(f"Only images, messages and labels are read, so these were not: {few(unused)}.")
-        images, messages, labels = arrays["images"], arrays["messages"], arrays.get("labels")
+        if unused := sorted(arrays.keys() - {"images", *given}):
+            notes.append(f"Only images, messages, labels and again are read, so these were not: {few(unused)}.")
+        images, given = arrays["images"], {name: arrays.get(name) for name in given}
     pictures, changes = as_images(_array(images))
-    bits = as_bits(_array(messages), len(pictures))
+    return pictures, given, notes + changes
+
+
+@as_guest()
+def _measure(images: Any, attackers: Sequence[str] | str | None, seed: int, **given: Any) -> dict[str, Any]:
+    pictures, given, notes = _inputs(images, **given)
+    bits = as_bits(_array(given["messages"]), len(pictures))
+    again = bits if given["again"] is None else as_bits(_array(given["again"]), len(pictures))
+    if again.shape != bits.shape:
+        raise Refusal(
+            f"again has {again.shape[1]:,} bits an image and messages {bits.shape[1]:,}. Pass the same format."
+        )
+    classes = None if given["labels"] is None else as_labels(_array(given["labels"]), len(pictures))[0]
     kept, repeats = drop_repeats(pictures)
     if len(kept) < MIN_IMAGES:
         raise Refusal(f"There are {len(kept)} distinct images. Pass at least {MIN_IMAGES}, and better 10,000.")
-    classes = None if labels is None else as_labels(_array(labels), len(pictures))[0][kept]
-    return pictures[kept], bits[kept], classes, notes + changes + repeats
-
-
-def measure(
-    images: Any,
-    messages: Any = None,
-    labels: Any = None,
-    *,
-    attackers: Sequence[str] | str | None = None,
-    seed: int = 0,
-) -> dict[str, Any]:
-    """Attack messages made elsewhere. Pass the arrays, or the path of an .npz that holds them under these names.
-
-    The pairs are split 70/10/20. Attackers learn from the first part, the strongest is picked on the second, and all
-    figures come from the third. docs/own-work.md lists the keys of the result.
-    """
-    pictures, bits, classes, notes = _inputs(images, messages, labels)
-    order = np.random.default_rng(abs(seed)).permutation(len(pictures))
-    own, dev, test = np.split(order, [len(order) * 7 // 10, len(order) * 8 // 10])
-    learn, choose, report = (Pairs(resident(bits[rows]).float(), resident(pictures[rows])) for rows in (own, dev, test))
-    attempts = {}
-    attackers = attackers or ["MLP", *(["Decoder-S"] if bits.shape[1] > SHORT_MESSAGE else [])]
-    for name in [attackers] if isinstance(attackers, str) else attackers:
+    groups, near = copies.near_copies(pictures[kept], 0 * kept)
+    order, notes = np.random.default_rng(abs(seed)).permutation(np.unique(groups)), notes + repeats + near
+    own, dev, test = (kept[rows] for rows in copies.cut(order, groups, [(7, 10), (8, 10)]))
+    learn, choose, report = (Pairs(resident(bits[rows]), resident(pictures[rows])) for rows in (own, dev, test))
+    names = attackers or ["MLP", *(["Decoder-S"] if bits.shape[1] > SHORT_MESSAGE else [])]
+    kinds, drawn, on_dev = {}, {}, {}
+    for name in [names] if isinstance(names, str) else names:
         with blamed(f"Attacker {name}"):
             if not isinstance(name, str):
                 raise ValueError("name it with a string, such as 'MLP' or 'file.py:Class'")
-            kind = resolve(name, Attacker, BUILT_IN)[0]
-        epochs = max(kind.recipe.epochs, MIN_STEPS // max(1, len(own) // kind.recipe.batch))
-        attack = Attack(name=name, attacker=Settings(model=name, epochs=epochs))
-        attempts[name] = Attempt(name, kind, attack, learn, choose, learn.images, seed)
-    work, on_dev = {(seed, name): attempt.model.cost for name, attempt in attempts.items()}, {}
+            kinds[name] = resolve(name, Attacker, BUILT_IN)
+    opener = Opener(bits.shape[1:])
+    opener.prepare(learn.messages, learn.images)
+    kinds |= {"Opener": (Opener, None)} if opener.opens else {}
+    work = {(seed, name): kind.cost + 1 for name, (kind, _) in kinds.items()}
     with tempfile.TemporaryDirectory() as scratch, progress.shown(Path(scratch) / "progress", work):
-        for job in train((attempt.course for attempt in attempts.values()), seed):
-            on_dev[job.name] = float(scores.psnr(attempts[job.name].redraw(choose.messages), pictures[dev]).mean())
-    strongest = max(attempts, key=on_dev.__getitem__)
-    scored = scores.Scorer(pictures[test])(attempts[strongest].redraw(report.messages))
-    psnr, groups = scored["psnr"], np.zeros(len(pictures), int) if classes is None else classes
-    half = stdtrit(len(test) - 1, 0.975) * psnr.std(ddof=1) / np.sqrt(len(test))
+        for name, (kind, code) in kinds.items():  # one at a time, since each may take gigabytes
+            attempt = Attempt(
+                name, kind, Attack(name=name, attacker=Settings(model=name)), learn, choose, learn.images, seed, code
+            )
+            list(train([attempt.course], seed))
+            on_dev[name] = float(scores.psnr(attempt.redraw(choose.messages), pictures[dev]).mean())
+            drawn[name] = attempt.redraw(report.messages)
+            del attempt
+    strongest = max(drawn, key=on_dev.__getitem__)
+    scored = scores.Scorer(pictures[test])(drawn[strongest])
+    psnr, known = scored["psnr"], np.zeros(len(pictures), int) if classes is None else classes
+    draws = intervals.by_group(psnr, groups[kept.searchsorted(test)])
+    half = stdtrit(len(draws) - 1, 0.975) * draws.std(ddof=1) / np.sqrt(len(draws)) if len(draws) > 1 else psnr.mean()
     floors = {
-        name: float(scores.psnr(drawn, pictures[test]).mean())
-        for name, drawn in scores.floors(pictures[own], groups[own], groups[test]).items()
+        name: float(scores.psnr(guess, pictures[test]).mean())
+        for name, guess in scores.floors(pictures[own], known[own], known[test]).items()
     }
     notes += [checks.FAILED.format(strongest)] if psnr.mean() < floors["F0"] - checks.BROKEN else []
     notes += ["FY is below F0: there are too few images in each class to find its mean."] * (
@@ -117,7 +122,8 @@ def measure(
         "ssim": float(scored["ssim"].mean()),
         "F0": floors["F0"],
         "FY": None if classes is None else floors["FY"],
-        "linkage": float(wire.identities(bits[test]).max() + 1) / len(test),
+        "linkage": wire.linkage(bits[test], again[test]),
+        "encoded_again": given["again"] is not None,
         "attacker": strongest,
         "dev_psnr": on_dev,
         "images": {"train": len(own), "dev": len(dev), "test": len(test)},
@@ -125,16 +131,41 @@ def measure(
     }
 
 
+def measure(
+    images: Any,
+    messages: Any = None,
+    labels: Any = None,
+    *,
+    again: Any = None,
+    attackers: Sequence[str] | str | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Attack messages made elsewhere. Pass the arrays, or the path of an .npz that holds them under these names.
+
+    The pairs are split 70/10/20. Attackers learn from the first part, the strongest is picked on the second, and all
+    figures come from the third. `again` is a second encoding of the same images. docs/own-work.md has the rest.
+    """
+    try:
+        return _measure(images, attackers, seed, messages=messages, labels=labels, again=again)
+    except MemoryError:
+        raise Refusal("There is not enough memory. Use fewer images or shorter messages.") from None
+    finally:
+        principal_components.cache_clear()
+
+
 def in_words(result: dict[str, Any]) -> str:
     (low, high), sizes = result["psnr_ci"], result["images"]
     label = "not measured (no labels)" if result["FY"] is None else f"{result['FY']:.3f} dB with the true label"
+    assumed = (
+        "" if result["encoded_again"] else ", if an image always gives the same message (pass `again` to test that)"
+    )
     lines = [
         f"bits     {result['bits']:,}",
         f"PSNR     {result['psnr']:.3f} dB (95% interval over images {low:.3f} to {high:.3f}), by {result['attacker']}",
         f"SSIM     {result['ssim']:.3f}",
         f"F0       {result['F0']:.3f} dB with no message",
         f"FY       {label}",
-        f"linkage  {result['linkage']:.4f} among {sizes['test']:,} test images",
+        f"linkage  {result['linkage']:.4f} among {sizes['test']:,} test images{assumed}",
         f"The attacker learned from {sizes['train']:,} pairs. With more, or a better model, it could find more.",
     ]
     return "\n".join(lines + result["notes"])

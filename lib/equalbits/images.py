@@ -1,5 +1,6 @@
 """People's files and arrays as uint8 32×32 RGB images and class numbers, with notes on what was changed."""
 
+import io
 import unicodedata
 import zipfile
 from collections import Counter
@@ -9,13 +10,15 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
+import pillow_avif  # noqa: F401
 from PIL import Image, ImageOps
 
 from equalbits.files import Refusal
 
 SIDE = 32
 MAX_IMAGES, MAX_PIXELS, MAX_NPZ_BYTES = 2_000_000, 150_000_000, 32 * 2**30
-RESIZED = "centre-cropped to a square and resized to 32×32 (bicubic, antialiased)"
+RESIZED = "resized to 32×32 (bicubic, antialiased)"
+FILE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "QOI")
 GREY, ON_WHITE, DEEP = "converted from grey to RGB", "composited on white", "reduced from 16 to 8 bits"
 
 
@@ -124,13 +127,28 @@ def read_files(paths: Sequence[Path], names: Sequence[str]) -> tuple[np.ndarray,
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if its tag turns it by a quarter.
+        with path.open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
             yield image
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         cause = "broken, or a format that Pillow lacks" if isinstance(error, Image.UnidentifiedImageError) else error
         raise Refusal(f"Cannot read the image {name} ({cause}). Remove it, or replace it by a PNG or JPEG.") from error
+
+
+def from_bytes(content: bytes) -> np.ndarray | None:
+    """The image in a file's bytes as uint8 (32, 32, 3), or None if they hold none."""
+    try:
+        with Image.open(io.BytesIO(content), formats=FILE_FORMATS) as image:
+            return _fit(ImageOps.exif_transpose(image))[0] if image.width * image.height <= MAX_PIXELS else None
+    except Exception:  # Pillow's decoders raise errors of many kinds
+        return None
+
+
+def _share(cut: float) -> str:
+    """In steps of 5%, so that photos of many shapes make few notes."""
+    return f"about {5 * round(20 * cut)}%" if cut > 0.025 else "under 3%"
 
 
 def _fit(image: Image.Image) -> tuple[np.ndarray, list[str]]:
@@ -144,6 +162,8 @@ def _fit(image: Image.Image) -> tuple[np.ndarray, list[str]]:
     if image.size != (SIDE, SIDE):
         changes.append(RESIZED)
     side = min(image.size)
+    if side < max(image.size):
+        changes.append(f"centre-cropped to a square, which cut {_share(1 - side / max(image.size))} of each")
     left, top = (image.width - side) // 2, (image.height - side) // 2
     square = image.crop((left, top, left + side, top + side)).convert("RGB")
     return np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BICUBIC)), changes

@@ -25,19 +25,38 @@ def interval(differences: Floats, kind: str) -> Floats:
     if kind not in KINDS:
         raise ValueError(f"Unknown interval {kind!r}: choose from {', '.join(KINDS)}.")
     differences = _checked(differences)
-    comparisons, seeds, images = differences.shape
-    if kind in ("images", "two-level"):
-        draws = image_draws(differences) if kind == "images" else two_level_draws(differences)
-        return np.quantile(draws, TAILS, axis=1).T
-    if seeds == 1 or (kind == "crossed" and images == 1):
-        return np.full((comparisons, 2), np.nan)
-
-    seed_means = differences.mean(axis=2)
+    if kind == "crossed":
+        # Seeds that agree by chance can make the components narrower than the images alone allow.
+        (low, high), (lowest, highest) = components(differences).T, interval(differences, "images").T
+        return np.stack([np.minimum(low, lowest), np.maximum(high, highest)], axis=1)
     if kind == "student":
-        half_width = stdtrit(seeds - 1, TAILS[1]) * seed_means.std(axis=1, ddof=1) / np.sqrt(seeds)
-    else:
-        half_width = crossed_half_width(*mean_squares(differences), seeds, images)
-    mean = seed_means.mean(axis=1)
+        seeds = differences.shape[1]
+        spread = differences.mean(axis=2).std(axis=1, ddof=1) if seeds > 1 else np.nan
+        return _around_mean(differences, stdtrit(seeds - 1, TAILS[1]) * spread / np.sqrt(seeds))
+    draws = image_draws(differences) if kind == "images" else two_level_draws(differences)
+    return np.quantile(draws, TAILS, axis=1).T
+
+
+def by_group(values: Floats, groups: np.ndarray | None) -> Floats:
+    """Values (..., images) as one for each group, with the same mean. Images of a group are one draw, not many."""
+    if groups is None:
+        return values
+    places, mean = np.unique(groups, return_inverse=True)[1], values.mean(axis=-1, keepdims=True)
+    sums = np.apply_along_axis(lambda row: np.bincount(places, row), -1, values - mean)
+    return mean + sums * sums.shape[-1] / len(groups)
+
+
+def components(differences: Floats) -> Floats:
+    """The bounds from variance components alone, which records of format 1 call `crossed`."""
+    _, seeds, images = differences.shape
+    defined = seeds > 1 and images > 1
+    return _around_mean(
+        differences, crossed_half_width(*mean_squares(differences), seeds, images) if defined else np.nan
+    )
+
+
+def _around_mean(differences: Floats, half_width: Floats | float) -> Floats:
+    mean = differences.mean(axis=2).mean(axis=1)
     return np.stack([mean - half_width, mean + half_width], axis=1)
 
 

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from equalbits import files, paths, record
+from equalbits import files, paths, record, sources
 
 PACKAGES = "equalbits torch torchvision numba numpy scipy pandas pillow papermill snakemake"
 
@@ -68,4 +68,8 @@ class Manifest:
     def of_part(self, seed: int, finished: bool, identity: dict[str, str | None]) -> dict[str, Any]:
         made = self.seeds.get(str(seed), {"wall_seconds": 0.0})
         own = {"device": made.get("device"), "wall_seconds": made["wall_seconds"], "seeds": {str(seed): made}}
-        return self.fields | own | {"part": {"seed": seed, "finished": finished, "identity": identity}}
+        return (
+            self.fields
+            | own
+            | {"part": {"seed": seed, "finished": finished, "identity": identity, "library": sources.whole()}}
+        )

@@ -67,8 +67,8 @@ class Network(nn.Module):
         return self.tail[:-1](self.client(images))
 
 
-def augmented(split: Split) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """A feed of random crops of the black-padded images, mirrored half the time, with their labels."""
+def augmented(split: Split, mirror: bool = True) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """A feed of random crops of the black-padded images, with `mirror` mirrored half the time, and their labels."""
     assert split.labels is not None
     padded = functional.pad(resident(split.images), (0, 0, PADDING, PADDING, PADDING, PADDING))
     labels, span, shifts = resident(split.labels), resident(torch.arange(32)), 2 * PADDING + 1
@@ -76,13 +76,13 @@ def augmented(split: Split) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
     def feed(rows: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         noise = noise[:, None]
         top, left, mirrored = noise % shifts, noise // shifts % shifts, noise // shifts**2 % 2 == 1
-        down, across = top + span, left + torch.where(mirrored, 31 - span, span)
+        down, across = top + span, left + torch.where(mirrored & mirror, 31 - span, span)
         return padded[rows[:, None, None], down[:, :, None], across[:, None, :]], labels[rows]
 
     return feed
 
 
-def course(name: str, build: Callable[[], Network], task: Split, epochs: int, seed: int) -> Course:
+def course(name: str, build: Callable[[], Network], task: Split, epochs: int, seed: int, mirror: bool = True) -> Course:
     """A new network and the published recipe for it."""
     with seeded(seed, name):
         network = build()
@@ -94,7 +94,9 @@ def course(name: str, build: Callable[[], Network], task: Split, epochs: int, se
         return functional.cross_entropy(network(images), labels)
 
     recipe = Recipe("sgd", epochs, rate=0.05, decay=5e-4, warm_up=2)
-    return Course(name, len(task.images), augmented(task), [Job(name, place(network), recipe, loss, compiled=True)])
+    return Course(
+        name, len(task.images), augmented(task, mirror), [Job(name, place(network), recipe, loss, compiled=True)]
+    )
 
 
 def fingerprint(module: nn.Module) -> str:

@@ -12,10 +12,13 @@ from equalbits.run import SETTINGS, Run
 from equalbits.study import Study
 
 
+def _executed() -> list[str]:
+    return get_ipython().user_ns["In"][1:] if get_ipython() else []
+
+
 def _check_parameters(known: list[str]) -> None:
     """papermill only warns of a name it does not know, and then runs with the default."""
-    cells = get_ipython().user_ns["In"] if get_ipython() else []
-    for cell in (cell for cell in cells if cell.startswith("# Parameters\n")):
+    for cell in (cell for cell in _executed() if cell.startswith("# Parameters\n")):
         for node in ast.walk(ast.parse(cell)):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id not in known:
                 raise Refusal(f"This notebook has no parameter `{node.id}`. It takes {', '.join(known)}.")
@@ -25,7 +28,7 @@ def _review(folder: Path, stage: str, out: str) -> Run:
     """A rerun of one notebook from a record, which writes elsewhere."""
     record.require_intact(folder)
     settings = files.read_json(folder / "study.json")
-    study = Study.model_validate(settings, context={"folder": folder / "code"})
+    study = Study.stored(settings, folder / "code")
     if study.data not in NAMED:  # a record holds no data set, so one's own is looked for in the current directory
         study.data = str(Path(settings["data"]).resolve())
         if stage < paths.STATS and not Path(study.data).exists():
@@ -33,7 +36,7 @@ def _review(folder: Path, stage: str, out: str) -> Run:
     if study.pool:
         study.pool.record = str(folder.resolve().with_name(study.pool.record))
     run = Run.of(study, out or str(paths.outputs() / "runs" / f"{folder.resolve().name}-review"))
-    run.stage, run.record = stage, folder.resolve()
+    run.stage, run.record, run.executed = stage, folder.resolve(), _executed
     run.check_folder()
     if (run.folder / "manifest.json").exists():
         raise Refusal(f"{paths.shown(run.folder)} holds a run. Give a review a folder of its own with `-p out`.")
@@ -57,5 +60,5 @@ def start(stage: str, study: str, out: str = "") -> Run:
         run = Run.of_file(str(beside) if beside.is_file() and not Path(study).is_file() else study, out)
         with run.locked():
             run.begin()
-    run.stage = stage
+    run.stage, run.executed = stage, _executed
     return run

@@ -11,6 +11,7 @@ import numpy as np
 
 from equalbits import files, paths, record
 from equalbits.files import Refusal
+from equalbits.study import Study
 
 FOLDER = "parts"
 SMALL = 2**18  # bytes: the units of this size are scores, which took far longer to make than to store
@@ -103,17 +104,14 @@ def whole(parts: list[Part]) -> list[Part]:
     return [first, *later]
 
 
-def write(run: Path, seed: int, manifest: dict[str, Any]) -> Path:
+def write(run: Path, study: Study, seed: int, manifest: dict[str, Any]) -> Path:
     """Write a seed's part into its run. An unfinished one has the network and the scores that are ready."""
-    own, study = f"seed-{seed}", files.read_json(run / "study.json")
-    members = [run / name for name in ("study.json", "freeze.json", "preregistration.md")]
-    members += run.glob("code/**/*.py")
+    own, members = f"seed-{seed}", record.of_study(run, study)
     if manifest["part"]["finished"]:
-        members += [*run.glob(f"scores/{own}.*"), *run.glob(f"{own}/*.ipynb")]
-        members += record.weights(run, study) if seed == study["seeds"][0] else []
-    else:
+        members += record.of_seed(run, study, seed)
+    elif study.publishes == "all":
         scored = (path for stage in ("attackers", "stats") for path in (run / own / stage).rglob("*.safetensors"))
         members += [*run.glob(f"{own}/client/*.safetensors"), *(p for p in scored if p.stat().st_size <= SMALL)]
     shutil.rmtree(target := run / FOLDER / own, ignore_errors=True)
-    record.pack(run, members, target, manifest)
+    record.pack(run, study, members, target, manifest)
     return target

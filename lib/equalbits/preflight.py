@@ -5,7 +5,7 @@ import numpy as np
 from equalbits.arms import Splits
 from equalbits.attack import Attempt, Pairs
 from equalbits.data import Split
-from equalbits.device import infer, resident
+from equalbits.device import infer, on_cpu, resident
 from equalbits.files import Refusal
 from equalbits.layers import Norm
 from equalbits.network import Network
@@ -42,11 +42,13 @@ def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
         if shaped and not arm.codec(features[:2].clone().requires_grad_())[0].requires_grad:
             raise ValueError("its training options need a `forward` that lets gradients through the message")
     for attack in plan.attacks(name):
-        kind = plan.attacker(attack)[0]
+        kind, code = plan.attacker(attack)
         if ":" in attack.attacker.model or attack.attacker.options:
-            Attempt(f"Attacker {attack.name}", kind, attack, pairs, pairs, pairs.images, plan.seed)
+            read = Pairs(resident(sent.bits()), pairs.images) if kind.reads_bits else pairs
+            Attempt(f"Attacker {attack.name}", kind, attack, read, read, pairs.images, plan.seed, code)
 
 
+@on_cpu()
 def check(run: Run) -> None:
     plan, study = Plan(run, guess=True), run.study
     for names in (plan.arms, *([attack.name for attack in plan.attacks(arm)] for arm in plan.arms)):
@@ -69,5 +71,6 @@ def check(run: Run) -> None:
         _rehearse(plan, name, splits)
 
 
+@on_cpu()
 def units(run: Run, seeds: list[int]) -> list[tuple[Unit, float]]:
     return [unit for seed in seeds for unit in Plan(run, seed, guess=True).trained_units()]

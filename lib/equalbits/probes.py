@@ -31,7 +31,8 @@ def flip(read: Read, data: Data, labels: dict[str, np.ndarray]) -> Question:
         return torch.where(resident(data.coins[split] == 1)[:, None], mirrored, plain), data.coins[split]
 
     dev, test = (tossed(split, read(split), read(f"{split}-mirrored")) for split in ("dev", "test"))
-    return Question(tossed("aux", *read("pairs").chunk(2)), dev, test)
+    aux = read("pairs").chunk(2) if data.mirrors else (read("pairs"), read("aux-mirrored"))
+    return Question(tossed("aux", *aux), dev, test)
 
 
 def brightness(read: Read, data: Data, labels: dict[str, np.ndarray]) -> Question:

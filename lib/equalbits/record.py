@@ -5,12 +5,19 @@ import tempfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from equalbits import files, paths
 from equalbits.files import Refusal
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from equalbits.study import Study
+
+FORMAT = 2
 SUMS = "SHA256SUMS"
+RESULTS = ["manifest.json", "pooled.json", "arms.csv", "readings.csv", "verdict.json", "report.html"]
+RESULTS += [f"{paths.STATS}.ipynb", f"{paths.VERDICT}.ipynb"]
+RESULTS += [f"tables/{name}.csv" for name in ("summary", "comparisons", "probes", "checks")]
 LITTER = {".DS_Store", ".ipynb_checkpoints", "__pycache__"}  # left behind by merely looking at a record
 
 
@@ -41,10 +48,24 @@ def require_intact(folder: Path) -> None:
         raise Refusal(f"{paths.shown(folder)} has format {version}. Upgrade equalbits to read it.")
 
 
-def weights(run: Path, study: dict) -> list[Path]:
-    """Enough to rerun any notebook for the first seed's primary pair, if the study keeps that."""
-    places = ["client", *(f"codecs/{paths.slug(arm)}" for arm in study["primary"])] if study["keep_weights"] else []
-    return [path for place in places for path in run.glob(f"seed-{study['seeds'][0]}/{place}/*")]
+def of_study(run: Path, study: "Study") -> list[Path]:
+    """The files that say what ran. Each file of a record is named, so that none is there by chance."""
+    frozen = ["freeze.json", "preregistration.md"] if study.preregistration else []
+    return [*(run / name for name in ["study.json", *frozen]), *run.glob("code/**/*.py")]
+
+
+def of_seed(run: Path, study: "Study", seed: int) -> list[Path]:
+    """A seed's notebooks and scores. The first may add enough to rerun any notebook for the primary pair."""
+    names = [f"seed-{seed}/{name}.ipynb" for name in paths.NOTEBOOKS[:4]]
+    names += [f"scores/seed-{seed}.{ending}" for ending in ("npz", "json")]
+    if (run / ".merged.json").exists() or (run / f".stamps/seed-{seed}/{paths.STATS}.json").exists():
+        names.append(f"seed-{seed}/{paths.STATS}.ipynb")
+    kept = seed == study.seeds[0] and study.keep_weights and study.publishes == "all"
+    places = ["client", *(f"codecs/{paths.slug(arm)}" for arm in study.primary)] if kept else []
+    return [
+        *(run / name for name in names),
+        *(p for place in places for p in run.glob(f"seed-{seed}/{place}/*.safetensors")),
+    ]
 
 
 def _repack(source: Path, target: Path) -> None:
@@ -54,18 +75,17 @@ def _repack(source: Path, target: Path) -> None:
             tight.writestr(member, loose.read(member), zipfile.ZIP_BZIP2)
 
 
-def seal(run: Path, target: Path | None = None) -> Path:
+def seal(run: Path, study: "Study", target: Path | None = None) -> Path:
     """Copy a finished run into a new record."""
-    study = files.read_json(run / "study.json")
-    target = target or paths.outputs() / paths.slug(study["name"])
+    target = target or paths.outputs() / paths.slug(study.name)
     if target.exists():
         raise Refusal(f"{paths.shown(target)} exists, and a record is never overwritten. Seal elsewhere with --to.")
-    patterns = ["[!.]*.*", "scores/*", "tables/*", "code/**/*.py", *(f"seed-{seed}/*.ipynb" for seed in study["seeds"])]
-    pack(run, [*(path for pattern in patterns for path in run.glob(pattern)), *weights(run, study)], target)
+    members = [*of_study(run, study), *(path for seed in study.seeds for path in of_seed(run, study, seed))]
+    pack(run, study, [*members, *(run / name for name in RESULTS)], target)
     return target
 
 
-def pack(run: Path, members: list[Path], target: Path, manifest: dict | None = None) -> None:
+def pack(run: Path, study: "Study", members: list[Path], target: Path, manifest: dict | None = None) -> None:
     """Copy some of a run's files into a new folder with their hashes. It appears whole or not at all."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".sealing-", dir=target.parent) as scratch:
@@ -74,6 +94,10 @@ def pack(run: Path, members: list[Path], target: Path, manifest: dict | None = N
             (draft / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
             copy = _repack if path.match("scores/*.npz") else shutil.copyfile
             copy(path, draft / path.relative_to(run))
+        if study.publishes != "all":
+            from equalbits import publishing
+
+            publishing.redact(draft, pictures=study.publishes == "pictures")
         if manifest:
             files.write_json(draft / "manifest.json", manifest)
         files.write(draft / SUMS, "".join(f"{sha}  {name}\n" for name, sha in hashes(draft, draft.rglob("*")).items()))

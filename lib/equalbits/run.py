@@ -1,37 +1,25 @@
 """A run is a folder: a study, the units it has trained, and the notebooks and tables made from them."""
 
 import contextlib
-import functools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
 import numpy as np
 
-from equalbits import datasets, files, paths, record, study_file
+from equalbits import datasets, files, paths, record, sources, study_file
 from equalbits.data import Data
 from equalbits.files import Refusal
+from equalbits.plugins import OwnCode, blamed, own_code
 from equalbits.study import Study
-from equalbits.units import code_closure, code_digest, parse
 
 SETTINGS = ".settings.json"  # the study with this machine's paths in it, which therefore stays out of records
 SOURCE = ".source"
 MERGED = ".merged.json"  # in a run that was merged from parts: their identity and results
 CHOICES = ".choices.json"  # the first seed's formats, where they came from its part
-
-
-@functools.cache
-def _cells(notebook: str) -> list[dict]:
-    return files.read_json(paths.BUNDLE / "notebooks" / f"{notebook}.ipynb")["cells"]
-
-
-def method_digest(notebook: str, tag: str) -> str:
-    """A digest of the cells that make one kind of unit. A notebook's other cells only show things."""
-    tagged = (cell for cell in _cells(notebook) if tag in cell["metadata"].get("tags", []))
-    return files.digest([parse("".join(cell["source"]).encode())[0] for cell in tagged])
 
 
 @dataclass
@@ -43,6 +31,7 @@ class Run:
     stage: str | None = None
     record: Path | None = None
     source: Path | None = None  # the study's file
+    executed: Callable[[], list[str]] = list  # the cells that this kernel has run
     _data: Data | None = None
 
     @classmethod
@@ -68,7 +57,7 @@ class Run:
 
     @classmethod
     def stored(cls, folder: Path) -> "Run":
-        return cls(Study.model_validate(files.read_json(folder / SETTINGS)), folder.resolve())
+        return cls(Study.stored(files.read_json(folder / SETTINGS)), folder.resolve())
 
     @property
     def inputs(self) -> Path:
@@ -94,28 +83,30 @@ class Run:
     def data(self, split_seed: int) -> Data:
         """The last split is kept, since seeds often share it."""
         if self._data is None or self._data.split_seed != split_seed:
-            self._data = Data(self.study.data, split_seed)
+            self._data = Data(self.study.data, split_seed, self.study.mirrors, not self.study.published)
         return self._data
 
     def test_labels(self) -> np.ndarray:
         if self.stage != paths.STATS:
             raise Refusal(f"Only {paths.STATS} may read test labels. Make choices on dev data.")
-        return datasets.load(self.study.data).test_labels
+        return datasets.load(self.study.data, not self.study.published).test_labels
 
-    def code(self) -> str:
-        library = [parse(path.read_bytes())[0] for path in sorted(paths.PACKAGE.rglob("*.py"))]
-        notebooks = [[cell["source"] for cell in _cells(name)] for name in paths.NOTEBOOKS]
-        return files.digest(library, notebooks, code_digest(*self.study.code_files()))
+    def own_code(self) -> list[OwnCode]:
+        found = []
+        for path, user in self.study.code_files().items():
+            with blamed(f"{paths.shown(self.source) if self.source else self.study.name}: {user}"):
+                found.append(own_code(path))
+        return found
 
     def identity(self) -> dict[str, str | None]:
-        """Hashes of all that a seed's outputs depend on. A merged run has neither the plan's file nor the data."""
+        """Hashes of all that a seed's outputs depend on. A merged run has only its parts' word for them."""
         if self.merged:
-            return files.read_json(self.folder / MERGED)["identity"] | {"code": self.code()}
+            return files.read_json(self.folder / MERGED)["identity"]
         study = self.study
         return {
             "plan": study.preregistration and files.sha256(Path(study.preregistration)),
             "parameters": files.digest(study.public()),
-            "code": self.code(),
+            "code": files.digest(sources.whole(), [code.digest for code in self.own_code()]),
             "data": files.digest(datasets.fingerprint(study.data)),
         }
 
@@ -162,10 +153,9 @@ class Run:
         if self.source:
             files.write(self.folder / SOURCE, os.path.relpath(self.source, self.folder))
         shutil.rmtree(self.folder / "code", ignore_errors=True)
-        for root in self.study.code_files():
-            for path in code_closure(root):
-                if not path.is_relative_to(paths.PACKAGE):
-                    files.write(self.folder / "code" / path.relative_to(root.parent), path.read_bytes())
+        for path, source in (file for code in self.own_code() for file in code.files.items()):
+            name = self.study.code_name(path) or f"elsewhere/{files.digest(source)[:8]}/{path.name}"
+            files.write(self.folder / "code" / name, source)
         if self.study.preregistration and not (self.folder / "freeze.json").exists():
             if any(self.folder.glob("seed-*")):
                 raise Refusal(f"{paths.shown(self.folder)} holds results from before the freeze. Choose another --out.")

@@ -1,5 +1,6 @@
 """What a study is: its seeds, data, arms, attackers and the rule it is read by."""
 
+import os
 import re
 import unicodedata
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from equalbits.datasets import NAMED
+from equalbits.datasets import NAMED, SYMMETRIC
+from equalbits.record import FORMAT
 
 PUBLISHED_SPLIT = 20261110
 NETWORK_EPOCHS, ARM_EPOCHS = 30, 15  # the published schedule
 MAX_BITS = 2**17
 SHORT_MESSAGE = 64  # bits; above this, an MLP finds far less than a convolutional decoder does
+SMALLEST_FILE = 200  # bits; no image file is shorter
 CAP = re.compile(r"@(\d+)")
 FLOORS = ("F0", "FY", "F0-log", "FY-log")
 
@@ -145,6 +148,16 @@ class Study(Settings):
     min_dev_accuracy: float | None = Field(None, ge=0, le=1)
     keep_weights: bool = True
     compact_scores: bool = False
+    mirror: bool | None = None
+    publish: Literal["scores", "pictures", "all"] | None = None
+    protocol: Literal["default", "published"] = "default"
+    format: int = Field(FORMAT, ge=1, le=FORMAT)
+
+    @classmethod
+    def stored(cls, settings: dict[str, Any], code: Path | None = None) -> Self:
+        """A study as a run or a record holds it. Format 1 knew only the published protocol."""
+        older = {} if "format" in settings else {"format": 1, "protocol": "published"}
+        return cls.model_validate(settings | older, context=code and {"folder": code})
 
     @model_validator(mode="before")
     @classmethod
@@ -192,6 +205,19 @@ class Study(Settings):
         return self
 
     @property
+    def published(self) -> bool:
+        return self.protocol == "published"
+
+    @property
+    def mirrors(self) -> bool:
+        """Mirror images count as images only where both are known to be as likely, and of the same class."""
+        return self.published or self.data in SYMMETRIC if self.mirror is None else self.mirror
+
+    @property
+    def publishes(self) -> str:
+        return self.publish or ("all" if self.data in NAMED else "scores")
+
+    @property
     def chooses(self) -> bool:
         """Whether the first seed picks formats that the others must wait for."""
         return any(len(arm.candidates) > 1 for arm in self.arms.values())
@@ -218,6 +244,8 @@ class Study(Settings):
         decoder = self.long_message_attacker
         if bits > SHORT_MESSAGE and decoder != "none" and all(attack.attacker.model == "MLP" for attack in attacks):
             attacks.append(Attack(name=decoder, attacker=self.attackers.get(decoder, Attacker(model=decoder))))
+        if attacks and bits >= SMALLEST_FILE and ":" in self.arms[arm].codec and not self.published:
+            attacks += [] if "Opener" in self.attackers else [Attack(name="Opener", attacker=Attacker(model="Opener"))]
         if not (first and arm in self.primary and attacks):
             return attacks
         control = next((attack for attack in attacks if attack.name == self.leakage), attacks[0])
@@ -241,18 +269,24 @@ class Study(Settings):
         ours = " and ".join(f"{count} {kind} epoch{'s' * (count != 1)}" for kind, count in counts.items())
         return f"Short schedule: {ours}, where the published study has {NETWORK_EPOCHS} and {ARM_EPOCHS}."
 
-    def code_files(self) -> list[Path]:
-        """The user's own codec and attacker files."""
-        classes = [arm.codec for arm in self.arms.values()] + [attacker.model for attacker in self.attackers.values()]
-        return sorted({Path(reference.rpartition(":")[0]) for reference in classes if ":" in reference})
+    def code_files(self) -> dict[Path, str]:
+        """The user's own codec and attacker files, each with something that uses it."""
+        users = {f"Arm {name}": arm.codec for name, arm in self.arms.items()}
+        users |= {f"Attacker {name}": attacker.model for name, attacker in self.attackers.items()}
+        return {Path(reference.rpartition(":")[0]): user for user, reference in users.items() if ":" in reference}
+
+    def code_name(self, path: Path) -> str | None:
+        """A path from the folder that holds all of those files, if it lies in that."""
+        home = os.path.commonpath([file.parent for file in self.code_files()])
+        return path.relative_to(home).as_posix() if path.is_relative_to(home) else None
 
     def public(self) -> dict[str, Any]:
         """The settings with every path cut to its last part, as runs and records show them."""
         study = self.model_dump(mode="json")
         slots = [(study, "data"), (study, "preregistration"), *([(study["pool"], "record")] if self.pool else [])]
-        slots += [(arm, "codec") for arm in study["arms"].values()] + [
-            (a, "model") for a in study["attackers"].values()
-        ]
         for settings, key in slots:
             settings[key] = settings[key] and Path(settings[key]).name
+        for group, key in (("arms", "codec"), ("attackers", "model")):
+            for settings in (settings for settings in study[group].values() if ":" in settings[key]):
+                settings[key] = self.code_name(Path(settings[key]))
         return study

@@ -21,6 +21,8 @@ EXAMPLES = {
     "primary": "[TOPK@64, BOT@64]",
     "secondary": "[[LAB, TOPK@64]]",
 }
+HEADS = ("dense", "separable", "full")
+TRAININGS = {"distilled": "distil: 0.7", "adversarial": "adversary: 2", "decorrelated": "decorrelate: 2"}
 CONTENTS = {"arms": "names", "attackers": "names", "options": "options", "candidates": "options"}
 
 
@@ -42,7 +44,7 @@ def load(path: Path) -> Study:
         if not isinstance(root, yaml.MappingNode):
             raise Refusal(f"{path}: a study is a set of `key: value` lines, with at least `seeds` and `arms`.")
         settings = {"name": path.stem} | _Reader(path).value(root)
-        return Study.model_validate(settings, context={"folder": path.parent})
+        return _as_named(Study.model_validate(settings, context={"folder": path.parent}), path)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "Use plain spaces, not tabs or no-break ones, and quote odd names"
@@ -55,6 +57,19 @@ def load(path: Path) -> Study:
         # A misspelt key also leaves a required one missing; the misspelling is the cause.
         cause = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise Refusal(f"{path}: {_explain(cause)}.") from None
+
+
+def _as_named(study: Study, path: Path) -> Study:
+    """An arm is what its name says. A head's name gives it that head, and a training's name must be true."""
+    for name, arm in ((name, arm) for name, arm in study.arms.items() if ":" not in arm.codec):
+        for word in name.lower().split("-")[1:]:
+            if word in HEADS and any((arm.options | each).get("head", word) != word for each in arm.candidates):
+                raise Refusal(f"{path}: arms.{name}: the name says a {word} head, and its options another; change one.")
+            if word in HEADS and not any("head" in each for each in arm.candidates):
+                arm.options["head"] = word
+            if word in TRAININGS and not getattr(arm.training, TRAININGS[word].partition(":")[0]):
+                raise Refusal(f"{path}: arms.{name}: it is not {word}; add `training: {{{TRAININGS[word]}}}`.")
+    return study
 
 
 class _Reader:

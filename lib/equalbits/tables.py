@@ -90,10 +90,18 @@ def arms(seeds: list[Seed], study: Study) -> pd.DataFrame:
             correct = seed[f"{arm}/correct"]
             row = {"seed": seed.facts["seed"], "arm": arm, "accuracy": correct.mean(), "nll": seed[f"{arm}/nll"].mean()}
             row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
-            row |= {"linkage": facts["distinct"] / len(correct), "format": json.dumps(facts["options"])}
+            row |= {
+                "linkage": facts.get("linkage", facts["distinct"] / len(correct)),
+                "format": json.dumps(facts["options"]),
+            }
             for name, attack in facts["attacks"].items():
                 counted = {"attacker": name, COUNTED: name == seed.counted(arm, study.leakage)}
-                rows.append(row | counted | attack | _picture_scores(seed, f"{arm}/{name}"))
+                rows.append(
+                    row
+                    | counted
+                    | {key: attack[key] for key in ("role", "pairs", "dev_psnr")}
+                    | _picture_scores(seed, f"{arm}/{name}")
+                )
             rows += [] if facts["attacks"] else [row | {COUNTED: True}]
         for floor in (floor for floor in FLOORS if f"{floor}/floor/psnr" in seed.scores):
             bits = (len(seed.facts["data"]["classes"]) - 1).bit_length() if floor.startswith("FY") else 0
@@ -124,7 +132,7 @@ def differences(seeds: list[Seed], first: str, second: str, leakage: str) -> dic
             found[metric, COUNTED].append(seed[f"{second}/{theirs}/{score}"] - seed[f"{first}/{ours}/{score}"])
         for name in (name for name in seed.attackers(first) if name in seed.attackers(second)):
             found["leak", name].append(seed[f"{second}/{name}/psnr"] - seed[f"{first}/{name}/psnr"])
-    return {key: np.stack(rows) for key, rows in found.items()}
+    return {key: intervals.by_group(np.stack(rows), seeds[0].scores.get("groups")) for key, rows in found.items()}
 
 
 def comparisons(seeds: list[Seed], study: Study, pooled: list[Seed]) -> pd.DataFrame:
@@ -143,7 +151,12 @@ def comparisons(seeds: list[Seed], study: Study, pooled: list[Seed]) -> pd.DataF
         keys = [key for key, values in wanted.items() if len(values) == count]
         stacked = np.stack([wanted[key] for key in keys])
         for kind in intervals.KINDS if count > 1 else ["images"]:
-            bounds |= {(key, kind): pair for key, pair in zip(keys, intervals.interval(stacked, kind), strict=True)}
+            found = (
+                intervals.components(stacked)
+                if kind == "crossed" and study.format == 1
+                else intervals.interval(stacked, kind)
+            )
+            bounds |= {(key, kind): pair for key, pair in zip(keys, found, strict=True)}
     rows = [
         [*key, kind, values.mean(), *bounds[key, kind], " ".join(f"{mean:.10g}" for mean in values.mean(1))]
         for key, values in wanted.items()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
 import time
@@ -13,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from equalbits import progress
-from equalbits.device import autocast, describe, device, resident, tune
+from equalbits.device import autocast, can_compile, describe, device, own_random_state, resident
 from equalbits.files import Refusal, digest
 
 STREAMS = 4  # courses in flight on one GPU
+DIVERGED = 10  # times the loss of the first step
 EAGER_STEPS = 3  # cuDNN, the compiler and the optimiser's state must settle before a graph is captured
 
 
@@ -51,6 +53,7 @@ class Job:
     rates: dict[nn.Parameter, float] = field(default_factory=dict)  # where they differ from the recipe's
     capturable: bool = True  # no branch on a tensor's value, so a CUDA graph may replay the step
     compiled: bool = False  # long enough to repay compiling the loss, on a GPU
+    context: Callable[[], Any] = contextlib.nullcontext  # entered around each of its losses
     history: dict[str, Any] = field(default_factory=lambda: {"loss": [], "dev_loss": [], "seconds": 0.0})
 
 
@@ -71,8 +74,10 @@ def seed_of(*names: object) -> int:
 @contextlib.contextmanager
 def seeded(*names: object) -> Iterator[None]:
     """A random state that depends on these names alone, and so not on what else has run."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed_of(*names))
+    with own_random_state():
+        torch.default_generator.manual_seed(seed_of(*names))
+        if device().type != "cpu":
+            torch.get_device_module(device()).manual_seed(seed_of(*names))
         yield
 
 
@@ -95,8 +100,9 @@ class _Pupil:
             adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
             self.optimiser = adam(settings, weight_decay=recipe.decay, fused=True, capturable=cuda)
         self.schedules = [resident(rate * recipe.schedule(steps)) for rate in groups]
-        self.loss = torch.compile(job.loss, dynamic=False) if cuda and job.compiled else job.loss
+        self.loss = torch.compile(job.loss, dynamic=False) if cuda and job.compiled and can_compile() else job.loss
         self.job, self.steps, self.total = job, steps, torch.zeros((), device=device())
+        self.first: Tensor | None = None
         self.noise = itertools.count(seed_of(seed, job.name))
         self.lowest, self.best = math.inf, dict[str, Tensor]()
         job.model.train()
@@ -105,9 +111,11 @@ class _Pupil:
         torch.default_generator.manual_seed(next(self.noise))  # so that one job's dropout cannot shift another's
         for group, schedule in zip(self.optimiser.param_groups, self.schedules, strict=True):
             group["lr"].copy_(schedule.index_select(0, clock)[0])
-        with autocast():
-            loss = self.loss(*batch)
-        loss.backward()
+        with self.job.context():
+            with autocast():
+                loss = self.loss(*batch)
+            loss.backward()
+        self.first = loss.detach().clone() if self.first is None else self.first
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.total += loss.detach()
@@ -119,10 +127,14 @@ class _Pupil:
         self.total.zero_()
         if job.dev_loss and (last or epoch % job.recipe.select_every == 0):
             job.model.eval()
-            loss = self._finite(job.dev_loss(), epoch)
+            with job.context():
+                loss = self._finite(job.dev_loss(), epoch)
             job.history["dev_loss"].append([epoch, loss])
             if loss < self.lowest:
                 self.lowest, self.best = loss, copy.deepcopy(job.model.state_dict())
+        start, end = float(self.first or 0), job.history["loss"][-1] if last else 0
+        if end > DIVERGED * max(1, abs(start)):
+            raise Refusal(f"{job.name} diverged: its loss rose from {start:.3g} to {end:.3g}. Lower its rate.")
         if last and self.best:
             job.model.load_state_dict(self.best)
         job.model.train(not last)
@@ -178,17 +190,22 @@ def _steps(course: Course, seed: int) -> Iterator[Job | None]:
             yield pupil.job
 
 
-def train(courses: Iterable[Course], seed: int, streams: int = STREAMS) -> Iterator[Job]:
+@functools.cache
+def _streams(card: int) -> list[torch.cuda.Stream]:
+    """Made once. PyTorch deals streams from a pool of 32, and two graphs on one would share a cuBLAS workspace."""
+    return [torch.cuda.Stream(card) for _ in range(STREAMS)]
+
+
+def train(courses: Iterable[Course], seed: int) -> Iterator[Job]:
     """Train every course and yield each job as it ends, in eval mode. A course is built only when its turn comes."""
-    tune()
     waiting = (_steps(course, seed) for course in courses if course.jobs)
     if device().type != "cuda":
         yield from filter(None, itertools.chain.from_iterable(waiting))
         return
     flying: dict[Iterator[Job | None], torch.cuda.Stream] = {}
     while True:
-        for steps in itertools.islice(waiting, streams - len(flying)):
-            flying[steps] = torch.cuda.Stream()
+        for steps in itertools.islice(waiting, STREAMS - len(flying)):
+            flying[steps] = next(each for each in _streams(torch.cuda.current_device()) if each not in flying.values())
             torch.cuda.synchronize()  # the course's data was made on another stream
         if not flying:
             return

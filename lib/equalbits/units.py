@@ -1,9 +1,8 @@
 """The cache. A unit is one file, valid only for the settings, inputs and code that made it."""
 
-import ast
-import functools
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,43 +13,6 @@ import safetensors.numpy
 
 from equalbits import files, progress
 from equalbits.files import Refusal, digest
-from equalbits.paths import PACKAGE
-
-# These cannot move a unit's numbers, except through settings and data, which are in its key by value.
-INERT = {"files", "progress", "paths", "units", "study", "plan", "datasets"}
-
-
-@functools.cache
-def parse(source: bytes) -> tuple[str, list[str]]:
-    """A digest of a file's code without its comments and docstrings, and the modules it may import."""
-    tree, imports = ast.parse(source), []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            node.body = node.body[1:] or [ast.Pass()]
-        elif isinstance(node, ast.Import):
-            imports += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            imports += [node.module or "", *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return digest(ast.unparse(tree)), imports
-
-
-def code_closure(*roots: Path) -> dict[Path, str]:
-    """The digests of some source files and of all that they import, from this package or from beside a root."""
-    found: dict[Path, str] = {}
-    folders = {PACKAGE.parent if root.is_relative_to(PACKAGE) else root.parent for root in roots}
-    waiting = list(roots)
-    while waiting:
-        if (path := waiting.pop()) in found or not path.is_file() or (path.parent == PACKAGE and path.stem in INERT):
-            continue
-        found[path], imports = parse(path.read_bytes())
-        for module in (name.replace(".", "/") for name in imports):
-            homes = [PACKAGE.parent] if module.startswith("equalbits/") else folders - {PACKAGE.parent}
-            waiting += [home / f"{module}{ending}" for home in homes for ending in (".py", "/__init__.py")]
-    return found
-
-
-def code_digest(*roots: Path) -> str:
-    return digest(sorted(code_closure(*roots).values()))
 
 
 def _content(arrays: dict[str, np.ndarray]) -> str:
@@ -67,6 +29,7 @@ class Unit:
     seed: int
     remedy: str
     sealed: bool = False
+    departures: Callable[[], list[str]] = list  # the code that ran, where it is not what the key covers
     _label: dict[str, Any] | None = None
 
     def _read(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
@@ -106,6 +69,8 @@ class Unit:
     def save(self, arrays: dict[str, np.ndarray], **info: Any) -> None:
         if self.key is None:
             raise self._absent()
+        if ran := self.departures():
+            self.key = digest(self.key, ran)
         arrays = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
         label = json.loads(json.dumps({"key": self.key, "content": _content(arrays), "info": info}))
         files.write(self.path, safetensors.numpy.save(arrays, {"label": json.dumps(label), "check": digest(label)}))

@@ -1,5 +1,6 @@
 """The wire: fields at fixed widths, most significant bit first, one message after another with no padding."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,6 +59,20 @@ class Messages:
             padded[:, -width:] = bits[:, places].reshape(-1, width)
             fields[:, columns] = np.packbits(padded).view(f">u{size}").reshape(len(bits), -1)
         return fields
+
+
+def linkage(sent: np.ndarray, again: np.ndarray) -> float:
+    """How often the nearest of a second encoding's rows of bits is the same image's, with ties shared out."""
+    if np.array_equal(sent, again):
+        return float(identities(sent).max() + 1) / len(sent)
+    found, blocks = 0.0, range(0, sent.shape[1], 4096)
+    for start in range(0, len(sent), 1024):
+        rows = sent[start : start + 1024]
+        signs = ([2 * bits[:, at : at + 4096].astype(np.float32) - 1 for bits in (rows, again)] for at in blocks)
+        agreement = functools.reduce(np.add, (ours @ theirs.T for ours, theirs in signs))
+        nearest = agreement == agreement.max(1, keepdims=True)
+        found += (nearest.diagonal(start) / nearest.sum(1)).sum()
+    return float(found) / len(sent)
 
 
 def identities(bits: np.ndarray) -> np.ndarray:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from snakemake.utils import available_cpu_count
 
-from equalbits import checks, files, parts, paths, progress, record, show, steps, tables, verdict
+from equalbits import checks, files, parts, paths, progress, record, show, sources, steps, tables, verdict
 from equalbits.files import Refusal
 from equalbits.images import few
 from equalbits.manifest import Manifest
 from equalbits.run import CHOICES, MERGED, SETTINGS, Run
 from equalbits.study import Study
 
+SEEDS_ON_A_CARD = 3  # each has four trainings in flight
 Work = dict[tuple[int, str], float]  # the cost of each unit to train, by seed and name
 
 
@@ -59,6 +60,12 @@ def _abreast(study: Study, cores: int) -> int:
     return max(count for count in range(1, cores + 1) if len(study.seeds) % count == 0)
 
 
+def _cards() -> int:
+    from equalbits import device
+
+    return device.cards()
+
+
 def _remote(options: list[str]) -> bool:
     return any(option.split("=")[0] in ("--executor", "-e", "--profile") for option in options)
 
@@ -67,11 +74,14 @@ def _snakemake(run: Run, graph: steps.Graph, digest: str, cores: int, options: l
     """Run Snakemake in this process, so that nothing outlives a kill. Returns its log."""
     from snakemake.cli import main
 
-    config = {"graph": graph, "digest": digest, "cores": cores, "threads": cores // _abreast(run.study, cores)}
+    config: dict = {"graph": graph, "digest": digest, "cores": cores, "threads": cores // _abreast(run.study, cores)}
+    cards = 0 if _remote(options) or run.merged else _cards()
+    config["cards"] = {f"seed-{seed}": index % cards for index, seed in enumerate(run.study.seeds) if cards}
     files.write_json(run.folder / ".workflow.json", config)
     arguments = ["--snakefile", paths.PACKAGE / "Snakefile", "--configfile", run.folder / ".workflow.json"]
     arguments += ["--directory", run.folder, "--nolock", "--drop-metadata", "--scheduler", "greedy", "--cores", cores]
     arguments += ["--jobs", 2 * len(run.study.seeds)] if _remote(options) else []
+    arguments += ["--resources", *(f"card{card}={SEEDS_ON_A_CARD}" for card in range(cards))] if cards else []
     log = io.StringIO()
     with contextlib.redirect_stderr(log), contextlib.suppress(SystemExit):
         main([*map(str, arguments), *options])
@@ -199,7 +209,7 @@ def _make_parts(run: Run, manifest: Manifest, identity: parts.Identity, options:
         for seed in seeds:
             if finished := f"seed-{seed}/{paths.STATS}" not in undone:
                 manifest.note_hardware(seed)
-            made = parts.write(run.folder, seed, manifest.of_part(seed, finished, identity))
+            made = parts.write(run.folder, run.study, seed, manifest.of_part(seed, finished, identity))
             print(f"Seed {seed} is {'finished' if finished else 'unfinished'}: {paths.shown(made)}", flush=True)
 
 
@@ -207,14 +217,14 @@ def merge(places: list[Path], out: str) -> None:
     """Join one part for each seed into a new run, and take the study's own steps there."""
     joined = parts.whole(parts.find(places))
     first, settings = joined[0], files.read_json(joined[0].folder / "study.json")
-    run = Run.of(Study.model_validate(settings, context={"folder": first.folder / "code"}), out)
-    first.require(first.identity | {"code": run.code()}, "this equalbits")
+    if first.manifest["part"].get("library") != sources.whole():
+        first.require(first.identity | {"code": None}, "this equalbits")
+    run = Run.of(Study.stored(settings, Path(out).resolve() / "code"), out)
     run.pooled_record()
     with run.locked():
         held = {"identity": first.identity, "results": [part.result() for part in joined]}
         if (run.folder / SETTINGS).exists() and not (run.merged and files.read_json(run.folder / MERGED) == held):
             raise Refusal(f"{paths.shown(run.folder)} holds another run. Choose a new or empty folder for --out.")
-        run = Run.of(Study.model_validate(settings, context={"folder": run.folder / "code"}), out)
         files.write_json(run.folder / MERGED, held)
         files.write_json(run.folder / SETTINGS, run.study.model_dump(mode="json"))
         manifest, graph = (
@@ -250,7 +260,7 @@ def _conclude(run: Run) -> None:
         print(show.plain(beside, "arm accuracy accuracy_in_record psnr psnr_in_record"))
     facts = [files.read_json(run.folder / f"scores/seed-{seed}.json") for seed in run.study.seeds]
     doubts = tables.read(run.folder, "checks").query("result != 'passed'")
-    notes = [*facts[0]["data"]["notes"], *checks.failed_attackers(facts)]
+    notes = [*facts[0]["data"]["notes"], *checks.guessing(facts), *checks.failed_attackers(facts)]
     notes += [f"{row.check} {row.result}: {row.detail}." for row in doubts.itertuples()]
     print("", *notes, *verdict.in_words(files.read_json(run.folder / "verdict.json")), sep="\n")
     print(f"\nReport: {paths.shown(run.folder / 'report.html')}")
@@ -266,4 +276,4 @@ def seal(name: str, target: Path | None) -> Path:
     with run.locked():
         if steps.undone(run.folder, steps.graph(run.study), _finished(run.folder) or ""):
             raise Refusal(f"{name} is unfinished, or has changed since it finished. Run the study again, then seal it.")
-        return record.seal(run.folder, target)
+        return record.seal(run.folder, run.study, target)

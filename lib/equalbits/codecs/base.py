@@ -106,7 +106,7 @@ class Codec(nn.Module):
         return logits.argmax(1)
 
     def learned(self) -> tuple[str | None, nn.Module]:
-        """The part that trains. Codecs that give it the same name share one training of it."""
+        """The part that trains. Built-in codecs that give it the same name share one training of it."""
         return None, self
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -150,7 +150,9 @@ class Posterior(Symbolic):
         self.widths, self.each = [setup.bits], 2**setup.bits // self.classes
 
     def fit(self, task: Sample, dev: Sample) -> None:
-        temperature = best_temperature(infer(self.head, dev.features).cpu().numpy(), dev.labels.cpu().numpy())
+        # Within the grid: a free temperature would flatten a weak head's beliefs until their first class was lost.
+        logits = infer(self.head, dev.features).cpu().numpy()
+        temperature = best_temperature(logits, dev.labels.cpu().numpy(), published=True)
         beliefs = (infer(self.head, task.features) / temperature).softmax(1).cpu()
         books = [self._cluster(beliefs[beliefs.argmax(1) == first], first) for first in range(self.classes)]
         self.book, self.temperature = torch.stack(books).log().to(task.features.device), torch.tensor(temperature)
