@@ -19,7 +19,6 @@ dependencies:
   - pyyaml=6.0
   - safetensors=0.8
   - filelock=4.2
-  - markdown-it-py=4.2
   - papermill=2.7
   - jupytext=1.19
   - ipykernel=7.4

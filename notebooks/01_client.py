@@ -9,8 +9,13 @@
 # %% [markdown]
 # # 1. The client
 #
-# Every message in a study is made from the same features, so that arms differ in their message and in nothing else.
-# This notebook trains the whole network once, cuts it in two and freezes the front. That front is the client.
+# In split inference, a device runs the front of a network and sends one short message for each image. A server answers
+# from that message, and an attacker who overhears it tries to redraw the image. These six notebooks compare message
+# formats on both counts, at equal numbers of bits.
+#
+# Every format starts from the same features, so that they differ in their message and in nothing else. This notebook
+# trains the whole network once, cuts it in two and freezes the front. That front is the *client*, and the rest is the
+# *tail*.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
@@ -18,61 +23,106 @@ seed = None  # the study's first
 out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
-import pandas as pd
+import dataclasses
 
-from equalbits import device, figures, network, notebook, paths, show
-from equalbits.codecs.base import state
-from equalbits.plan import Plan
-from equalbits.train import train
+import torch
+from torch.nn import functional
+
+from equalbits import paths
+from equalbits.models import layers, published
+from equalbits.models.split import fingerprint, state
+from equalbits.report import figures, show
+from equalbits.runs import notebook
+from equalbits.train import Job, Recipe, device, seeded, train
 
 run = notebook.start(paths.CLIENT, study, out)
-plan = Plan(run, seed)
+plan, cache, saved = notebook.of_seed(run, seed)
 data = plan.data
 show.heading(run.study, plan.seed)
 
 # %% [markdown]
 # ## Four splits, four jobs
 #
-# The network and the arms learn from *task*. Every choice is made on *dev*. The attacker owns *aux*, which the client
-# never trained on. *Test* comes here without its labels.
+# Each class of the training images is shuffled and cut 70/10/20. The network and the formats learn from *task*. Every
+# choice is made on *dev*. The attacker owns *aux*, which the client never trained on. Results come from *test*, which
+# comes here without its labels.
 
 # %% tags=["show"]
-show.say(f"{len(data.classes)} classes.", *data.notes)
-show.table(pd.DataFrame([data.sizes]))
+show.say(f"There are {len(data.classes)} classes.", *data.notes)
+show.table([data.sizes])
+
+# %% [markdown]
+# ## The network and the cut
+#
+# Pixels are standardised with each channel's mean and SD on task. A *stage* is two 3×3 convolutions, each with
+# BatchNorm and ReLU, and then 2×2 max pooling. There are three stages, then an average over the map and a linear
+# classifier. The table leaves out the ReLUs. MACs are the multiply-accumulates for one image.
+
+# %% tags=["show"]
+blank, one = plan.untrained, device.resident(data.dev.images[:1])
+sides = {"client": layers.outline(blank.client, one), "tail": layers.outline(blank.tail, blank.client(one))}
+show.table([{"side": side} | row for side, rows in sides.items() for row in rows], name="network")
+
+# %% [markdown]
+# ## The recipe
+#
+# The loss is cross-entropy, and SGD has Nesterov momentum 0.9. The rate rises linearly through the warm-up and then
+# falls to zero on a cosine. Each training image is shifted at random by up to an eighth of its side, into a black
+# border. If the study mirrors, half of them are mirrored too.
+
+# %%
+recipe = Recipe("sgd", run.study.network.epochs, rate=0.05, decay=5e-4, warm_up=2)
+
+
+def job_for(name: str) -> Job:
+    with seeded(plan.seed, name):
+        network = plan.network()
+    network.standardise.fit(data.task.images)
+
+    def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(network(images), labels)
+
+    batches = published.augmented(name, data.task, run.study.mirrors)
+    return Job(
+        name, network, dataclasses.replace(recipe, epochs=run.study.networks[name]), batches, loss, compiled=True
+    )
+
+
+# %% tags=["show"]
+show.table([vars(recipe) | {"mirrors": run.study.mirrors}], "optimiser epochs batch rate decay warm_up mirrors")
 
 # %% [markdown]
 # ## Training
 #
 # A study that asks for a feature distance also trains a *judge*: a second network, from its own random start, that no
-# codec or attacker ever sees. The hash taken here lets check V3 prove later that the client stayed frozen.
+# format or attacker ever sees. The client's hash lets check V3 prove later that it stayed frozen.
+
 
 # %%
-courses = (
-    network.course(name, plan.blank_network, data.task, epochs, plan.seed, run.study.mirrors)
-    for name, epochs in plan.networks().items()
-    if not plan.network_unit(name).ready
-)
-for job in train(courses, plan.seed):
-    predictions = device.infer(job.model, data.dev.images).argmax(1).cpu().numpy()
-    plan.network_unit(job.name).save(
-        state(job.model),
-        history=job.history,
-        dev_accuracy=(predictions == data.dev.labels).mean(),
-        client=network.fingerprint(job.model.client),
-    )
+@cache.fills(cache.network)
+def train_networks(names: list[str]):
+    for job in train(map(job_for, names), plan.seed):
+        right = device.infer(job.model, data.dev.images).argmax(1).cpu().numpy() == data.dev.labels
+        known = {"history": job.history, "dev_accuracy": right.mean(), "client": fingerprint(job.model.client)}
+        yield job.name, state(job.model), known
+
+
+train_networks(run.study.networks)
 
 # %% tags=["show"]
-trained = {name: plan.network_unit(name).info for name in plan.networks()}
-figures.learning_curves({name: info["history"] for name, info in trained.items()}, "cross-entropy (nats)")
+trained = {name: cache.network(name).info for name in run.study.networks}
+curves = figures.learning_curves({name: info["history"] for name, info in trained.items()}, "cross-entropy (nats)")
+show.figure(curves, "learning", "The network's training loss in each epoch.")
+show.say(f"The whole network is right on {trained['network']['dev_accuracy']:.1%} of dev.")
 
 # %% [markdown]
 # ## What the client hands over
 #
-# Sent as it is, the client's output would take more bits than the image did. The next notebook shrinks it.
+# We follow the first dev image through the notebooks. These are its *features*: the client's output. Sent as they are,
+# they would take more bits than the image does. The next notebook shrinks them.
 
 # %% tags=["show"]
-channels, rows, columns = plan.network().shape
-show.say(
-    f"The client's output is {channels}×{rows}×{columns}: {32 * channels * rows * columns:,} bits in float32.",
-    f"The whole network is right on {trained['network']['dev_accuracy']:.1%} of dev.",
-)
+features = device.infer(saved.network().client, data.dev.images[:1])[0].cpu().numpy()
+show.figure(figures.features(data.dev.images[0], features), "features", "An image beside channels of its features.")
+shape = "×".join(map(str, features.shape))
+show.say(f"The features are {shape}: {32 * features.size:,} bits in float32. The image has {8 * one.numel():,}.")

@@ -9,8 +9,8 @@
 # %% [markdown]
 # # 3. The server
 #
-# The server unpacks each message and turns it into logits. It has the weights and tables that were shared beforehand,
-# and of the image it has the packed bits alone.
+# The server turns each message into a probability for each class. It has the weights and tables that were shared
+# beforehand, and of the image it has the packed bits alone.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
@@ -19,35 +19,75 @@ out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
-from equalbits import arms, calibration, figures, notebook, paths, show, wire
-from equalbits.plan import Plan
+from equalbits import paths
+from equalbits.codecs import arms, calibration, wire
+from equalbits.report import figures, show
+from equalbits.runs import notebook
 
 run = notebook.start(paths.SERVER, study, out)
-plan = Plan(run, seed)
-dev_labels = plan.data.dev.labels
+plan, cache, saved = notebook.of_seed(run, seed)
+classes, dev_labels = plan.data.classes, plan.data.dev.labels
 show.heading(run.study, plan.seed)
 
 # %% [markdown]
 # ## Answering
 #
-# Each arm gets one temperature, chosen on dev, so that no format loses on log loss by mere overconfidence. The test
-# logits are stored unscored. The server also measures and hashes what it received, for check V4.
+# The server unpacks the fields, *decodes* them to numbers, and *serves* those as logits. *Log loss* (NLL) is minus the
+# logarithm of the probability that it gives the true class. So that no format loses on that by mere overconfidence,
+# each arm's logits are divided by one *temperature*, the one with the lowest log loss on dev. The test logits are
+# stored unscored.
+#
+# Two more things are measured here. For check V4, the server counts and hashes what it received. And *linkage* is how
+# often someone who holds the client and the test images names the right one, by encoding them all again and taking the
+# nearest message.
+
 
 # %%
-for name in (name for name in plan.arms if not plan.logits_unit(name).ready):
-    arm = plan.fitted(name)
-    messages = {part: plan.messages(arm, part) for part in plan.parts(name)}
-    (dev_logits, dev_predictions), (logits, predictions) = arm.answer(messages["dev"]), arm.answer(messages["test"])
-    plan.logits_unit(name).save(
-        {"logits": logits, "predictions": predictions, "dev_logits": dev_logits, "dev_predictions": dev_predictions},
-        temperature=calibration.best_temperature(dev_logits, dev_labels, run.study.published),
-        distinct=int(wire.identities(messages["test"].bits()).max()) + 1,
-        linkage=wire.linkage(messages["test"].bits(), messages.get("test-again", messages["test"]).bits()),
-        wire={part: {"bytes": sent.stream.size, "received": arms.checksum(sent)} for part, sent in messages.items()},
-    )
+@cache.fills(cache.logits)
+def answer(names: list[str]):
+    for name in names:
+        arm, sent = saved.arm(name), {images: saved.messages(name, images) for images in plan.image_sets(name)}
+        (dev_logits, dev_answers), (logits, answers) = arm.answer(sent["dev"]), arm.answer(sent["test"])
+        bits = sent["test"].bits()
+        known = {
+            "temperature": calibration.best_temperature(dev_logits, dev_labels, run.study.published),
+            "distinct": int(wire.identities(bits).max()) + 1,
+            "linkage": wire.linkage(bits, sent["test-again"].bits() if "test-again" in sent else bits),
+            "wire": {images: {"bytes": s.stream.size, "received": arms.checksum(s)} for images, s in sent.items()},
+        }
+        yield (
+            name,
+            {"logits": logits, "predictions": answers, "dev_logits": dev_logits, "dev_predictions": dev_answers},
+            known,
+        )
+
+
+answer(plan.arms)
+
+# %% [markdown]
+# ## From bytes to an answer
+#
+# This is our image's message, at each of those steps. Long rows are cut short.
+
+# %% tags=["show"]
+served = {name: saved.answers(name) for name in plan.arms}
+for name in run.study.primary:
+    arm, (answers, temperature) = saved.arm(name), served[name]
+    bits = saved.messages(name, "dev").bits(slice(1))
+    message = wire.Messages(np.packbits(bits), arm.codec.widths, 1)
+    logits = arm.answer(message)[0][0]
+    chances = softmax(logits / temperature)
+    steps = {
+        "bytes": message.stream[:16].tobytes().hex(" "),
+        "fields": " ".join(map(str, message[:][0, :10])),
+        "decoded": " ".join(f"{value:z.2f}" for value in arm.received(message).flatten()[:10]),
+        "logits": " ".join(f"{value:z.2f}" for value in logits[:10]),
+        f"probabilities, at temperature {temperature:.2f}": " ".join(f"{chance:.2f}" for chance in chances[:10]),
+        "answer": f"{classes[answers['dev_predictions'][0]]}, and the true class is {classes[dev_labels[0]]}",
+    }
+    show.table([{"step": step, name: text} for step, text in steps.items()], name="answer")
 
 # %% [markdown]
 # ## Calibration on dev
@@ -55,12 +95,11 @@ for name in (name for name in plan.arms if not plan.logits_unit(name).ready):
 # On the dotted line, the server is right exactly as often as it claims to be. The figure has the first six arms.
 
 # %% tags=["show"]
-rows, answers = [], {}
-for name in plan.arms:
-    served, temperature = plan.logits_unit(name).load(), plan.logits_unit(name).info["temperature"]
-    correct = served["dev_predictions"] == dev_labels
-    answers[name] = softmax(served["dev_logits"] / temperature, axis=1).max(1), correct
-    nll = calibration.nll(served["dev_logits"], dev_labels, temperature)
-    rows.append({"arm": name, "temperature": temperature, "dev_accuracy": np.mean(correct), "dev_nll": nll.mean()})
-show.table(pd.DataFrame(rows), name="dev")
-figures.calibration(dict(list(answers.items())[:6]))
+rows, claims = [], {}
+for name, (answers, temperature) in served.items():
+    correct = answers["dev_predictions"] == dev_labels
+    claims[name] = softmax(answers["dev_logits"] / temperature, axis=1).max(1), correct
+    nll = calibration.nll(answers["dev_logits"], dev_labels, temperature)
+    rows.append({"arm": name, "temperature": temperature, "dev_accuracy": correct.mean(), "dev_nll": nll.mean()})
+show.table(rows, name="dev")
+show.figure(figures.calibration(dict(list(claims.items())[:6])), "calibration", "Accuracy against confidence on dev.")

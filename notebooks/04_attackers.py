@@ -9,9 +9,9 @@
 # %% [markdown]
 # # 4. The attackers
 #
-# An attacker sees a message and tries to redraw the image. It knows the format and owns the *aux* images, with the
-# message for each of them and, if the study mirrors, for its mirror image. What it rebuilds is the least that a
-# message leaks: a better attacker could only find more.
+# An attacker sees a message and tries to redraw the image. It knows the format and owns the *aux* images. Each of them
+# makes a *pair* with its message, and so does its mirror image if the study mirrors. What the attacker rebuilds is the
+# least that a message leaks: a better one could only find more.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
@@ -19,65 +19,103 @@ seed = None  # the study's first
 out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
-from collections.abc import Iterator
-
 import pandas as pd
+import torch
 
-from equalbits import figures, notebook, paths, scores, show
-from equalbits.plan import Plan
-from equalbits.train import Course, train
+from equalbits import paths
+from equalbits.attackers import scores
+from equalbits.models.split import state
+from equalbits.report import figures, show
+from equalbits.runs import notebook
+from equalbits.train import train
 
 run = notebook.start(paths.ATTACKERS, study, out)
-plan = Plan(run, seed)
-attacks = [(name, attack, plan.attack_unit(name, attack)) for name in plan.arms for attack in plan.attacks(name)]
+plan, cache, saved = notebook.of_seed(run, seed)
+data, attacks = plan.data, plan.attacks()
 show.heading(run.study, plan.seed)
 
 # %% [markdown]
-# ## Training and scoring
+# ## The models
 #
-# Every attacker starts afresh on the decoded messages of one arm, and keeps the epoch that does best on dev. In the
-# first seed, a control for each primary arm learns from shuffled pairs. It has nothing to find, and check V2 makes sure
-# that it finds nothing.
-
-# %%
-attempts = {}
-
-
-def courses() -> Iterator[Course]:
-    for name, attack, unit in attacks:
-        if not unit.ready:
-            arm = plan.fitted(name)
-            attempts[unit.name] = unit, arm, attack, plan.attempt(arm, attack)
-            yield attempts[unit.name][3].course
-
-
-# %%
-score = plan.scorer()
-for job in train(courses(), plan.seed):
-    unit, arm, attack, attempt = attempts.pop(job.name)
-    dev, test = (attempt.redraw(plan.overheard(arm, attack, part)) for part in ("dev", "test"))
-    dev_psnr = scores.psnr(dev, plan.data.dev.images)
-    unit.save(
-        score(test) | {"panel": test[:8], "dev_psnr": dev_psnr},
-        history=job.history,
-        pairs=attempt.pairs,
-        dev_psnr=dev_psnr.mean(),
-    )
+# An attacker reads the decoded message, with each element scaled to mean 0 and SD 1 over its pairs. Its rate falls on a
+# cosine. With `queries`, it also sends that many shifted copies of each image through the client, for more pairs.
 
 # %% tags=["show"]
-rows = pd.DataFrame(
-    {"arm": name, "attacker": attack.name, "role": attack.role, **unit.info, "unit": unit}
-    for name, attack, unit in attacks
-)
+kinds = {attack.name: (attack.attacker, plan.attacker(attack)[0]) for attack in attacks if attack.role == "attack"}
+for name, (_, kind) in kinds.items():
+    show.say(f"{name}: {kind.describe()}")
+rows = [{"attacker": name} | vars(kind.recipe) | vars(settings) for name, (settings, kind) in kinds.items()]
+show.table(rows, "attacker optimiser batch rate decay loss queries")
+
+# %% [markdown]
+# ## The loss
+#
+# An image's error is the mean squared difference of its pixels from the original's, on a scale of 0 to 1. The attacker
+# minimises the mean error, or the mean of its logarithm, which is what our score rewards.
+
+# %%
+LOSSES = {
+    "mse": torch.mean,
+    "log-mse": lambda errors: (errors + 1e-6).log().mean(),  # finite even for an image that is redrawn exactly
+}
+
+# %% [markdown]
+# ## Training
+#
+# Every attacker starts afresh on the messages of one arm, and keeps the epoch that does best on dev. In the first seed,
+# a control for each primary arm learns from *shuffled* pairs. It has nothing to find, and check V2 makes sure that it
+# finds nothing.
+
+
+# %%
+@cache.fills(cache.attack)
+def train_attackers(wanted: list):
+    titled = {attack.title: attack for attack in wanted}
+    jobs = (saved.attack(attack).job(LOSSES[attack.attacker.loss], run.study.published) for attack in wanted)
+    for job in train(jobs, plan.seed):
+        yield titled[job.name], state(job.model), {"history": job.history}
+
+
+train_attackers(attacks)
+
+# %% [markdown]
+# ## Scoring
+#
+# Each redrawn image is rounded to 8 bits and scored by itself. *PSNR* is −10 log₁₀ of its error, in decibels (dB), so
+# more means a better copy, and 3 dB more means half the error. *SSIM* compares local brightness, contrast and
+# structure, and is 1 for a perfect copy. Scoring is apart from training, so a new score retrains nothing.
+
+
+# %% tags=["score"]
+@cache.fills(cache.scores)
+def score_attackers(wanted: list):
+    score = saved.scorer()
+    for settings in wanted:
+        attack = saved.attack(settings, trained=True)
+        dev, test = attack.redraw(attack.dev.messages), attack.redraw(saved.overheard(settings, "test"))
+        dev_psnr = scores.psnr(dev, data.dev.images)
+        known = {"history": attack.history, "pairs": len(attack.pairs.images), "dev_psnr": dev_psnr.mean()}
+        yield settings, score(test) | {"panel": dev[data.examples], "dev_psnr": dev_psnr}, known
+
+
+score_attackers(attacks)
+
+# %% tags=["show"]
+units = [(attack, cache.scores(attack)) for attack in attacks]
+rows = pd.DataFrame({"arm": a.arm, "attacker": a.name, "role": a.role, **unit.info, "unit": unit} for a, unit in units)
+rows["epochs"] = [len(history["loss"]) for history in rows["history"]]
 rows["kept_epoch"] = [min(history["dev_loss"], key=lambda look: look[1])[0] for history in rows["history"]]
-show.table(rows, "arm attacker role pairs kept_epoch dev_psnr", name="dev")
+show.table(rows, "arm attacker role pairs epochs kept_epoch dev_psnr", name="dev")
 
 # %% [markdown]
 # ## What the attacker draws
 #
-# The first test images, and below them the work of each arm's strongest attacker on dev.
+# Our image is on the left, beside dev images of other classes. Below them is the work of each arm's strongest attacker.
 
 # %% tags=["show"]
 strongest = rows.loc[rows[rows["role"] == "attack"].groupby("arm", sort=False)["dev_psnr"].idxmax()]
-redrawn = {row.arm: row.unit.load()["panel"] for row in strongest.itertuples()}
-figures.panel(plan.data.test.images[:8], redrawn, run.study.caveat)
+drawn = {row.arm: row.unit.load() for row in strongest.itertuples()}
+images = {"original ": data.dev.images[data.examples]} | {arm: each["panel"] for arm, each in drawn.items()}
+show.figure(figures.panel(images, run.study.caveat), "panel", "Dev images, and each attacker's redrawing of them.", 110)
+ours = ", ".join(f"{each['dev_psnr'][0]:.1f} dB from {arm}" for arm, each in drawn.items())
+show.say(f"Our image is redrawn at {ours}.")

@@ -9,14 +9,19 @@
 # %% [markdown]
 # # 6. The verdict
 #
-# One pair of arms, named before the run, is read by one rule. Nothing else on this page is a claim.
+# One pair of arms, named before the run, is read by one rule. Nothing else on this page is a claim. The first arm
+# keeps its accuracy if the interval rules out a loss of one point. It leaks less if its attacker scores at least 0.5 dB
+# lower, with the interval and every seed on that side.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
 out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
-from equalbits import figures, files, notebook, paths, show, tables, verdict
+from equalbits import files, paths
+from equalbits.analysis import tables, verdict
+from equalbits.report import figures, show
+from equalbits.runs import notebook
 
 run = notebook.start(paths.VERDICT, study, out)
 summary, comparisons, checks = (tables.read(run.inputs, name) for name in ("summary", "comparisons", "checks"))
@@ -34,7 +39,7 @@ show.table(checks[checks["result"] != "passed"])
 # Up and to the left is better. A message on the floor FY lets the attacker draw no more than the true label would.
 
 # %%
-figures.tradeoff(summary, decided["caveat"])
+show.figure(figures.tradeoff(summary, decided["caveat"]), "tradeoff", "Each arm's accuracy against its leakage.", 150)
 
 # %% [markdown]
 # ## Seed by seed
@@ -44,7 +49,8 @@ figures.tradeoff(summary, decided["caveat"])
 # %%
 first, second = run.study.primary
 leak = comparisons.query("first == @first and second == @second and metric == 'leak' and attacker == @tables.COUNTED")
-figures.seeds_and_intervals(leak, run.study.seeds, decided["caveat"])
+drawn = figures.seeds_and_intervals(leak, run.study.seeds, decided["caveat"])
+show.figure(drawn, "seeds", "The difference in leakage in each seed, and its intervals.", 130)
 
 # %% [markdown]
 # ## Every pair

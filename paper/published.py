@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from records import Record
 
-from equalbits import files, tables
+from equalbits import files
 
 PUBLISHED = files.read_json(Path(__file__).with_name("published.json"))
 PAIR = ("TOPK@64", "BOT@64")
@@ -99,7 +99,7 @@ def _rows(name: str, ours: Record | None) -> Iterator[list[Any]]:
             NOT_RUN if row is None else ", ".join(_text(row[k], DIGITS[k]) for k in keys) for row in (figures, mine)
         ]
         yield [f"{arm}: {', '.join(keys)}", *texts, None if mine is None else agrees(figures, mine)]
-    readings = tables.read(ours.folder, "readings").to_dict("records") if ours else []
+    readings = ours.readings.to_dict("records") if ours else []
     for pair in theirs.get("secondary", []):
         mine = next((row for row in readings if (row["first"], row["second"]) == (pair["first"], pair["second"])), None)
         texts = [f"{r['d_accuracy']:.2f}, {r['d_leak']:.3f}, {r['outcome']}" if r else NOT_RUN for r in (pair, mine)]

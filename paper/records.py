@@ -8,7 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from equalbits import figures, files, paths, record, show, tables
+from equalbits import files, paths
+from equalbits.analysis import tables
+from equalbits.report import show
+from equalbits.runs import record
+from equalbits.runs.results import Results
 
 FIGURES = Path("_figures")
 
@@ -23,17 +27,13 @@ def table(rows: pd.DataFrame | str, label: str, caption: str) -> None:
     say(f": {caption} {{#tbl-{label}}}")
 
 
-class Record:
+class Record(Results):
     def __init__(self, folder: Path) -> None:
         record.require_intact(folder)
-        self.folder, self.name = folder, folder.name
-        self.study, self.verdict, self.manifest = (
-            files.read_json(folder / f"{name}.json") for name in ("study", "verdict", "manifest")
-        )
+        super().__init__(folder)
+        self.name, self.rows, self.arms = folder.name, self.arms, self.summary.set_index("arm")
         self.facts = [files.read_json(folder / f"scores/seed-{seed}.json") for seed in self.study["seeds"]]
-        self.rows = tables.read(folder, "arms")  # one for each seed, arm and attacker
-        self.arms = tables.read(folder, "summary").set_index("arm")
-        self.comparisons = tables.read(folder, "comparisons").fillna({"attacker": ""})
+        self.comparisons = self.comparisons.fillna({"attacker": ""})
         kind = "preregistered" if self.study["preregistration"] else "exploratory"
         # Said under every figure and table, so that none can be quoted without it.
         self.source = f"From `{self.name}` ({kind}). {self.verdict['caveat']}".strip()
@@ -68,13 +68,13 @@ class Record:
         if data := self.output(notebook, name):
             table("".join(data["text/markdown"]), f"{self.name}-{name}", f"{caption} {self.source}")
 
-    def figure(self, notebook: str, name: str, caption: str, width: int = 90) -> None:
+    def lift(self, notebook: str, name: str, caption: str, width: int = 90) -> None:
         if data := self.output(notebook, name):
             self._place(base64.b64decode(data["image/png"]), name, caption, width)
 
     def tradeoff(self, caption: str, width: int) -> None:
         """The verdict's figure, drawn anew from the summary. Its metadata hold that table's hash."""
-        figure, png = figures.tradeoff_figure(self.arms.reset_index(), self.verdict["caveat"]), io.BytesIO()
+        figure, png = self.figure(), io.BytesIO()
         figure.savefig(png, dpi=150, metadata={"Source": files.sha256(self.folder / "tables/summary.csv")})
         self._place(png.getvalue(), "tradeoff", caption, width)
 

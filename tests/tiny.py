@@ -9,8 +9,11 @@ import nbformat
 import numpy as np
 from filelock import FileLock
 
-from equalbits import execute, paths, report, steps, study_file, workflow
-from equalbits.run import Run
+from equalbits import paths
+from equalbits.report import page
+from equalbits.runs import execute, steps, workflow
+from equalbits.runs.run import Run
+from equalbits.study import study_file
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,7 +53,7 @@ def execute_here(name, target, **parameters):
         def display(data, metadata, raw, cell=cell):
             cell.outputs.append(nbformat.v4.new_output("display_data", data, metadata=metadata))
 
-        with mock.patch("equalbits.show.display", display), mock.patch("equalbits.figures.display", display):
+        with mock.patch("equalbits.report.show.display", display):
             exec(cell.source, space)
         space |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
     Path(target).parent.mkdir(exist_ok=True)
@@ -64,14 +67,14 @@ def _in_order(run, graph, digest, cores, options):
             seed, _, name = step.rpartition("/")
             execute_here(step, f"{step}.ipynb", study=".", seed=int(seed.removeprefix("seed-")) if seed else None)
             if name == paths.VERDICT:
-                report.write(run.folder, run.study.name)
+                page.write(run.folder, run.study.name)
             steps.stamp(run.folder, step, digest)
     return ""
 
 
 def here():
     """Have this process stand in for Snakemake and the kernels."""
-    return mock.patch("equalbits.workflow._snakemake", _in_order)
+    return mock.patch("equalbits.runs.scheduler._snakemake", _in_order)
 
 
 def run_here(study):

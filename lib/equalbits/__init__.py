@@ -1,14 +1,12 @@
 """Split learning at equal bits: which message keeps the most accuracy and lets an attacker rebuild the least?"""
 
+import importlib
 from typing import Any
 
-__all__ = ["measure"]
+__all__ = ["measure", "results"]
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that the command line starts without PyTorch.
-    if name == "measure":
-        from equalbits.foreign import measure
-
-        return measure
-    raise AttributeError(f"module 'equalbits' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'equalbits' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"equalbits.runs.{name}"), name)  # late, to start without PyTorch

@@ -5,8 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-from equalbits import paths, record
+from equalbits import paths
 from equalbits.files import Refusal
+from equalbits.runs import record
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,8 +50,8 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
 
         print(f"{args.name} is checked and ready: {datasets.fetch(args.origin, args.name)}")
     elif args.command == "run":
-        from equalbits import workflow
-        from equalbits.run import Run
+        from equalbits.runs import merge, workflow
+        from equalbits.runs.run import Run
 
         if args.cores is not None and args.cores < 1:
             raise Refusal("--cores must be at least 1.")
@@ -60,15 +61,15 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
         if args.dry_run:
             workflow.dry_run(run, args.seeds)
         elif args.seeds:
-            workflow.execute_seeds(run, args.seeds, args.parts or [], args.cores, options)
+            merge.execute_seeds(run, args.seeds, args.parts or [], args.cores, options)
         else:
             workflow.execute(run, args.cores, options)
     elif args.command == "merge":
-        from equalbits import workflow
+        from equalbits.runs import merge
 
-        workflow.merge(args.parts, args.out)
+        merge.merge(args.parts, args.out)
     elif args.command == "seal":
-        from equalbits import workflow
+        from equalbits.runs import workflow
 
         print(f"Sealed: {paths.shown(workflow.seal(args.run, args.to))}")
     elif args.command == "verify":
@@ -76,11 +77,12 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
         record.require_intact(named if named.is_dir() and not Path(args.record).exists() else Path(args.record))
         print(f"{args.record} verifies.")
     else:
-        from equalbits import device, foreign
+        from equalbits.runs import measure
+        from equalbits.train import device
 
         device.tune()
-        result = foreign.measure(args.file, attackers=args.attacker, seed=args.seed)
-        print(json.dumps(result) if args.json else foreign.in_words(result))
+        result = measure.measure(args.file, attackers=args.attacker, seed=args.seed)
+        print(json.dumps(result) if args.json else measure.in_words(result))
 
 
 def main(arguments: list[str] | None = None) -> int:

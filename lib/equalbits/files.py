@@ -1,5 +1,7 @@
 """Files that are either whole or absent, their hashes, and the one error that users are meant to read."""
 
+import ast
+import functools
 import hashlib
 import json
 import uuid
@@ -42,3 +44,13 @@ def sha256(path: Path) -> str:
 def digest(*values: Any) -> str:
     """SHA-256 of JSON-like values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@functools.cache
+def code_digest(source: str | bytes) -> str:
+    """A digest of code without its comments and docstrings."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            node.body = node.body[1:] or [ast.Pass()]
+    return digest(ast.unparse(tree))

@@ -9,6 +9,7 @@ PACKAGE = Path(__file__).resolve().parent
 INSTALLED = (PACKAGE / "bundle").is_dir()  # a wheel carries the notebooks and studies; a checkout has them at its root
 BUNDLE = PACKAGE / "bundle" if INSTALLED else PACKAGE.parents[1]
 
+FORMAT = 2  # of records
 NOTEBOOKS = ("01_client", "02_codecs", "03_server", "04_attackers", "05_stats", "06_verdict")
 CLIENT, CODECS, SERVER, ATTACKERS, STATS, VERDICT = NOTEBOOKS
 

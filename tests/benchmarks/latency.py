@@ -7,10 +7,10 @@ import torch
 
 from equalbits.codecs import Setup
 from equalbits.codecs.heads import make_head
-from equalbits.network import Network
+from equalbits.models import published
 
 torch.set_num_threads(1)
-network, image = Network(10).eval(), torch.zeros(1, 32, 32, 3, dtype=torch.uint8)
+network, image = published.network(10).eval(), torch.zeros(1, 32, 32, 3, dtype=torch.uint8)
 heads = {kind: make_head(kind, Setup(network, None), 10) for kind in ("dense", "separable")}
 clients = {kind: torch.nn.Sequential(network.client, head).eval() for kind, head in heads.items()}
 times = {kind: [] for kind in clients}

@@ -12,6 +12,7 @@ import itertools
 import json
 import statistics
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,10 +20,12 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from equalbits import attackers, device, layers, network, train
-from equalbits.attack import Attempt, Pairs
-from equalbits.data import Split
-from equalbits.study import Attack, Attacker
+from equalbits import attackers, train
+from equalbits.attackers.attack import Attack, Pairs
+from equalbits.datasets.splits import Split
+from equalbits.models import accelerate, fused, published
+from equalbits.study.settings import AttackerSettings, AttackSettings
+from equalbits.train import device
 
 MODELS, BATCH = ("network", "Decoder-S", "Decoder-L"), 128
 LOOPS = ("plain", "eager", "compiled")
@@ -63,7 +66,10 @@ def baseline(name, loop):
     """One step of a stock loop, as a function of the batch's rows."""
     tuned = loop != "plain"
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model, draw = stock_model(name).to(device.device(), memory_format=layout), network.augmented(SPLIT)
+    model, draw = (
+        stock_model(name).to(device.device(), memory_format=layout),
+        published.augmented("", SPLIT, mirror=True).batch,
+    )
     if name == "network":
         optimiser = torch.optim.SGD(
             model.parameters(), 0.05, 0.9, nesterov=True, weight_decay=5e-4, fused=tuned or None
@@ -105,43 +111,42 @@ def time_baseline(name, loop):
     return per_step(times, STEPS)
 
 
-def our_course(name):
-    if name == "network":
-        return network.course(name, lambda: network.Network(10), SPLIT, ROUNDS, 0)
-    attack = Attack(name=name, attacker=Attacker(model=name, epochs=ROUNDS))
-    return Attempt(name, attackers.BUILT_IN[name], attack, PAIRS, PAIRS, PAIRS.images, 0).course
+def our_job(name):
+    if name != "network":
+        settings = AttackSettings(name=name, attacker=AttackerSettings(model=name, epochs=ROUNDS))
+        return Attack(name, attackers.BUILT_IN[name], settings, PAIRS, PAIRS, PAIRS.images, 0).job()
+    model, recipe = accelerate(device.place(published.network(10))), train.Recipe("sgd", ROUNDS, 0.05, 5e-4, 2)
+    batches = published.augmented(name, SPLIT, mirror=True)
+    return train.Job(name, model, recipe, batches, lambda x, y: functional.cross_entropy(model(x), y), compiled=True)
 
 
 def time_ours(name, units):
-    courses, times = [our_course(name) for _ in range(units)], []
-    for (job,) in (course.jobs for course in courses):
+    jobs, times = [our_job(name) for _ in range(units)], []
+    for job in jobs:
         job.recipe, job.dev_loss = dataclasses.replace(job.recipe, select_every=1), None
     # The loop calls this at the end of each epoch, which makes it a clock.
-    courses[-1].jobs[0].dev_loss = lambda: times.append(now()) or 0.0
-    list(train.train(courses, 0))
+    jobs[-1].dev_loss = lambda: times.append(now()) or 0.0
+    list(train.train(jobs, 0))
     return per_step(times, STEPS * units)
 
 
 def executed_flops(name):
     """PyTorch counts its own products. Those of the CPU kernels follow from their tiles and points."""
-    course, rows, ours = our_course(name), torch.arange(BATCH, device=device.device()), []
+    job, rows, ours = our_job(name), torch.arange(BATCH, device=device.device()), []
 
-    def count(chain, inputs):
-        images, side = len(inputs[0]), max(inputs[0].shape[-1], 4)
-        for layer in layers.unnested(chain):
-            if isinstance(layer, layers.Conv):
-                side, passes = side * layer.scale, 2 if layer.in_channels == 3 else 3  # an image needs no gradient
-                ours.append(
-                    2 * passes * images * (side // 4 * (7 - layer.scale)) ** 2 * layer.weight[..., 0, 0].numel()
-                )
-            side //= 2 if isinstance(layer, layers.Pool) else 1
+    def convolve(maps, weight, scale, convolve=fused.Pending.convolve):
+        images, channels, side, _ = maps.maps.shape
+        passes = 2 if channels == 3 else 3  # an image needs no gradient
+        ours.append(2 * passes * images * (side * scale // 4 * (7 - scale)) ** 2 * weight[..., 0, 0].numel())
+        return convolve(maps, weight, scale)
 
-    model = course.jobs[0].model.train()
-    if device.device().type == "cpu" and not device.trains_in_bf16():
-        for chain in (module for module in model.modules() if isinstance(module, layers.Chain)):
-            chain.register_forward_pre_hook(count)
-    with FlopCounterMode(display=False) as counter, device.autocast():
-        course.jobs[0].loss(*course.feed(rows, rows)).backward()
+    job.model.train()
+    with (
+        mock.patch.object(fused.Pending, "convolve", convolve),
+        FlopCounterMode(display=False) as counter,
+        device.autocast(),
+    ):
+        job.loss(*job.loader.batch(rows, rows)).backward()
     return counter.get_total_flops() + sum(ours)
 
 
@@ -165,7 +170,7 @@ def main():
     print("ms a step ", *(f"{loop:>8}" for loop in (*LOOPS, "ours", "alone")), " against the best  share of that rate")
     for name, row in results.items():
         alone = time_ours(name, 1)
-        row["ours"] = time_ours(name, train.STREAMS) if GPU else alone
+        row["ours"] = time_ours(name, train.loop.STREAMS) if GPU else alone
         gain = min(row[loop] for loop in LOOPS) / row["ours"]
         share = executed_flops(name) / (row["ours"] / 1000) / rate
         print(

@@ -15,16 +15,18 @@ import numpy as np
 import torch
 
 import equalbits
-from equalbits import arms, datasets, device, intervals, paths, probes, record, scores, wire
-from equalbits.codecs import BUILT_IN, Setup
-from equalbits.data import Data, Split
-from equalbits.network import Network
-from equalbits.study import PUBLISHED_SPLIT, Training
-from equalbits.train import train
+from equalbits import datasets, intervals, paths
+from equalbits.attackers import probes, scores
+from equalbits.codecs import BUILT_IN, Setup, arms, wire
+from equalbits.datasets.splits import Data, Split
+from equalbits.models import accelerate, published
+from equalbits.runs import record
+from equalbits.study.settings import PUBLISHED_SPLIT, TrainingSettings
+from equalbits.train import device, train
 
 RNG = np.random.default_rng(0)
 CIFAR = datasets.load("cifar10")
-NETWORK = device.place(Network(10)).eval().requires_grad_(False)
+NETWORK = device.place(accelerate(published.network(10))).eval().requires_grad_(False)
 
 
 def pictures(count):
@@ -36,12 +38,15 @@ def pictures(count):
 def own_images(count, scratch):
     np.savez(path := scratch / f"{count}.npz", images=pictures(count), labels=np.arange(count) % 10)
     datasets.load(str(path))
-    return lambda: Data(str(path), PUBLISHED_SPLIT).digest
+    return lambda: Data(datasets.load(str(path)), PUBLISHED_SPLIT).digest
 
 
 def encoding(kind, **options):
     def prepare(count, scratch):
-        arm, images = arms.Arm(kind, BUILT_IN[kind], options, Setup(NETWORK, None), Training(), 0), pictures(count)
+        arm, images = (
+            arms.Arm(kind, BUILT_IN[kind], options, Setup(NETWORK, None), TrainingSettings(), 0),
+            pictures(count),
+        )
         few = Split(images[:500], CIFAR.train_labels[:500])
         arm.fit(None, arms.Splits.of(NETWORK.client, few, few))
         return lambda: arms.send([arm], images, "test")
@@ -75,12 +80,12 @@ def interval(kind):
 
 def probing(count, scratch):
     np.savez(path := scratch / "probe.npz", images=pictures(6 * count), labels=np.arange(6 * count) % 10)
-    data = Data(str(path), PUBLISHED_SPLIT)
+    data = Data(datasets.load(str(path)), PUBLISHED_SPLIT)
     labels = datasets.load(str(path)).test_labels
     probe = probes.Probe(
         "flip", "flip", lambda part: device.resident(torch.randn(len(data.images(part)), 64)), data, labels, 0
     )
-    return lambda: list(train([probe.course], 0))
+    return lambda: list(train([probe.job], 0))
 
 
 def measuring(count, scratch):

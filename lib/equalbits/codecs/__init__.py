@@ -5,7 +5,7 @@ from equalbits.codecs.base import Codec, Sample, Setup
 from equalbits.codecs.matched import Match
 from equalbits.codecs.symbolic import Label, Posterior, TopK
 
-__all__ = ["BUILT_IN", "Codec", "Sample", "Setup"]
+__all__ = ["BUILT_IN", "Bottleneck", "Codec", "Label", "Match", "Posterior", "Raw", "Sample", "Setup", "Sparse", "TopK"]
 
 BUILT_IN: dict[str, type[Codec]] = {
     "RAW": Raw,

@@ -1,6 +1,5 @@
 """What a codec is given, and what it must provide."""
 
-import copy
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -9,26 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from equalbits.data import Split
-from equalbits.device import infer, resident
-from equalbits.network import Network
+from equalbits.datasets.splits import Split
+from equalbits.models.acceleration import stock
+from equalbits.models.split import SplitModel
+from equalbits.train.device import infer, resident
 
 
 class Pretrained(nn.Sequential):
-    """A copy of part of the network. It learns more slowly than new layers do."""
+    """A copy of part of the network, in stock layers. It learns more slowly than new layers do."""
 
     def __init__(self, part: nn.Sequential) -> None:
-        super().__init__(*copy.deepcopy(part))
+        super().__init__(*stock(part))
         self.requires_grad_(True)
 
 
 @dataclass(frozen=True)
 class Setup:
-    network: Network
+    network: SplitModel
     cap: int | None  # bits
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, ...]:
         """Channels, rows and columns of the client's output."""
         return self.network.shape
 
@@ -105,6 +105,14 @@ class Codec(nn.Module):
     def predict(self, message: Tensor, logits: Tensor) -> Tensor:
         return logits.argmax(1)
 
+    def describe(self) -> str:
+        """The format in a few sentences, for the notebooks."""
+        return " ".join((type(self).__doc__ or "This is a codec of the study's own.").split())
+
+    def meanings(self) -> list[str]:
+        """What each field holds."""
+        return [f"field {index}" for index in range(len(self.widths))]
+
     def learned(self) -> tuple[str | None, nn.Module]:
         """The part that trains. Built-in codecs that give it the same name share one training of it."""
         return None, self
@@ -115,10 +123,6 @@ class Codec(nn.Module):
             self.register_buffer(name, value)
         else:
             super().__setattr__(name, value)
-
-
-def state(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
 
 
 def restore(module: nn.Module, saved: dict[str, np.ndarray]) -> None:

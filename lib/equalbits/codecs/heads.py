@@ -3,7 +3,13 @@
 from torch import nn
 
 from equalbits.codecs.base import Setup
-from equalbits.layers import Average, block
+from equalbits.models.layers import Average, block
+
+HEADS = {
+    "dense": "the published head: a 1×1 convolution to 16 channels, a hidden layer of 256 and a linear layer",
+    "separable": "a head of two strided depthwise-separable convolutions, average pooling and a linear layer",
+    "full": "the rest of the network, as it was trained",
+}
 
 
 def _separable(inputs: int, outputs: int, stride: int, copies: int) -> list[nn.Module]:
@@ -13,10 +19,12 @@ def _separable(inputs: int, outputs: int, stride: int, copies: int) -> list[nn.M
 
 def make_head(kind: str, setup: Setup, outputs: int) -> nn.Module:
     """`dense` is the published head. `separable` spends its arithmetic on convolutions. `full` is the frozen tail."""
-    channels, side, _ = setup.shape
+    channels, rows, columns = setup.shape
     if kind == "dense":
         squeeze = block(nn.Conv2d(channels, 16, 1, bias=False))
-        return nn.Sequential(squeeze, nn.Flatten(), nn.Linear(16 * side**2, 256), nn.ReLU(), nn.Linear(256, outputs))
+        return nn.Sequential(
+            squeeze, nn.Flatten(), nn.Linear(16 * rows * columns, 256), nn.ReLU(), nn.Linear(256, outputs)
+        )
     if kind == "separable":
         layers = [*_separable(channels, 128, 2, 2), *_separable(128, 256, 2, 2)]
         return nn.Sequential(*layers, Average(), nn.Linear(256, outputs))

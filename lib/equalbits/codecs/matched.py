@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 
 from equalbits.codecs.base import Codec, Setup
-from equalbits.codecs.heads import make_head
+from equalbits.codecs.heads import HEADS, make_head
 from equalbits.codecs.quantise import from_level, straight_through, to_level
-from equalbits.layers import perceptron
+from equalbits.models.layers import perceptron
 
 
 class Match(Codec):
@@ -15,9 +15,19 @@ class Match(Codec):
 
     def __init__(self, setup: Setup, head: str = "dense") -> None:
         super().__init__(setup)
-        self.widths = [1] * setup.bits
+        self.kind, self.widths = head, [1] * setup.bits
         self.head = nn.Sequential(make_head(head, setup, setup.bits), nn.BatchNorm1d(setup.bits), nn.Tanh())
         self.reader = perceptron(setup.bits, 256, setup.classes)
+
+    def describe(self) -> str:
+        return (
+            f"The client runs {HEADS[self.kind]}. It sends the signs of {len(self.widths)} outputs, which name no "
+            "class. The server's MLP reads them, and both sides learn together, with gradients passed straight "
+            "through the signs."
+        )
+
+    def meanings(self) -> list[str]:
+        return [f"whether output {index} is positive" for index in range(len(self.widths))]
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         message = straight_through(self.head(features).float(), 1)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from equalbits.calibration import best_temperature
 from equalbits.codecs.base import Codec, Sample, Setup
-from equalbits.codecs.heads import make_head
+from equalbits.codecs.calibration import best_temperature
+from equalbits.codecs.heads import HEADS, make_head
 from equalbits.codecs.quantise import FLOAT, Cells, from_level, to_level
-from equalbits.device import infer
+from equalbits.train.device import infer
 
 
 def bits_for(choices: int) -> int:
@@ -74,6 +74,20 @@ class TopK(Symbolic):
         self.widths = [FLOAT] * classes if self.exact else [first] + [self.depth] * gaps
         self.cells = Cells(gaps if top else classes, 1 if self.exact else self.depth)
 
+    def describe(self) -> str:
+        best = f"its {self.top} best classes as one number" if self.top else "its best class"
+        gaps = (
+            f"{best}. For each {'later one' if self.top else 'other class'}, it adds the gap below the best logit, as "
+            f"one of {2**self.depth:,} equally likely cells. The server takes minus the cells' means as its logits"
+        )
+        return f"The client runs {HEADS[self.kind]}. It sends {'its logits as floats' if self.exact else gaps}."
+
+    def meanings(self) -> list[str]:
+        if self.exact:
+            return [f"float32 logit of class {index}" for index in range(self.classes)]
+        first, other = ("rank of the best classes", "runner-up") if self.top else ("best class", "other class")
+        return [first, *(f"cell of the gap to {other} {index}" for index in range(1, len(self.widths)))]
+
     def _gaps(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The classes that the first field names, and a gap for each slot of the cells."""
         ranked, order = logits.sort(dim=1, descending=True, stable=True)
@@ -122,6 +136,15 @@ class Label(Symbolic):
         super().__init__(setup, head)
         self.widths = [bits_for(self.classes)]
 
+    def describe(self) -> str:
+        return (
+            f"The client runs {HEADS[self.kind]}. It sends its best class. The server answers with that class, and its "
+            "probabilities are how often each true class came with it on dev."
+        )
+
+    def meanings(self) -> list[str]:
+        return ["best class"]
+
     def fit(self, task: Sample, dev: Sample) -> None:
         pairs = infer(self.encode, dev.features)[:, 0] * self.classes + dev.labels
         counts = pairs.bincount(minlength=self.classes**2).view(self.classes, -1) + 1
@@ -148,6 +171,16 @@ class Posterior(Symbolic):
         if not bits_for(self.classes) <= setup.bits <= 16:
             raise ValueError(f"its cap must be from {bits_for(self.classes)} to 16 bits")
         self.widths, self.each = [setup.bits], 2**setup.bits // self.classes
+
+    def describe(self) -> str:
+        return (
+            f"The client runs {HEADS[self.kind]}. For each best class, k-means under KL divergence has found "
+            f"{self.each} typical sets of class probabilities on task. It sends the number of the nearest, which the "
+            "server looks up."
+        )
+
+    def meanings(self) -> list[str]:
+        return [f"{self.each} × best class + the nearest of its {self.each} distributions"]
 
     def fit(self, task: Sample, dev: Sample) -> None:
         # Within the grid: a free temperature would flatten a weak head's beliefs until their first class was lost.

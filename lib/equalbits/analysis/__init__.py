@@ -1,0 +1,1 @@
+"""Tables, checks and the verdict, as functions of per-image scores and facts."""

@@ -1,0 +1,96 @@
+"""Reading the table of comparisons by the study's rule."""
+
+from typing import Any
+
+import pandas as pd
+
+from equalbits import rules
+from equalbits.analysis.tables import COUNTED
+from equalbits.rules import Difference
+from equalbits.study import Study
+
+SSIM_MARGIN = 0.02
+
+
+def _measured(comparisons: pd.DataFrame, pair: list[str], kind: str) -> dict[tuple[str, str], Difference]:
+    """A pair's differences by metric and attacker. One seed has only the interval over images."""
+    rows = comparisons[(comparisons["first"] == pair[0]) & (comparisons["second"] == pair[1])].fillna({"attacker": ""})
+    return {
+        (row["metric"], row["attacker"]): Difference(
+            row["mean"], row["low"], row["high"], tuple(map(float, row["seeds"].split()))
+        )
+        for wanted in ("images", kind)
+        for row in rows[rows["interval"] == wanted].to_dict("records")
+    }
+
+
+def readings(comparisons: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """Every pair under the sealed rule, the primary pair first. Only that row is a claim."""
+    rows = []
+    for pair in [study.primary, *study.secondary]:
+        found = _measured(comparisons, pair, study.interval)
+        accuracy, nll = found["accuracy", ""], found["nll", ""]
+        row: dict[str, Any] = {"first": pair[0], "second": pair[1], "d_accuracy": accuracy.mean, "d_nll": nll.mean}
+        row["wins_on_nll"] = rules.wins_on_nll(nll)
+        if leak := found.get(("leak", COUNTED)):
+            ssim, outcome = found["ssim", COUNTED], rules.sealed_outcome(accuracy, leak)
+            row |= {"d_leak": leak.mean, "outcome": outcome, "d_ssim": ssim.mean}
+            row |= {"ssim_outcome": rules.sealed_outcome(accuracy, ssim, SSIM_MARGIN)}
+            row |= {"db_per_point": -leak.mean / accuracy.mean if outcome == "T" else None}
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study) -> dict[str, Any]:
+    kinds = list(comparisons["interval"].unique()) if len(study.seeds) > 1 else ["images"]
+    measured = {kind: _measured(comparisons, study.primary, kind) for kind in kinds}
+    outcomes = {
+        "sealed": {k: rules.sealed_outcome(d["accuracy", ""], d["leak", COUNTED]) for k, d in measured.items()},
+        "replication": {k: rules.replication_outcome(d["leak", COUNTED]) for k, d in measured.items()},
+    }
+    kind, valid = study.interval if len(study.seeds) > 1 else "images", not (checks["result"] == "failed").any()
+    accuracy, leak = measured[kind]["accuracy", ""], measured[kind]["leak", COUNTED]
+    outcome = outcomes[study.rule][kind] if valid else "void"
+    others = [d for (metric, by), d in measured[kind].items() if metric == "leak" and by in study.attackers]
+    caveats = [study.caveat, "One seed: the intervals leave out how much seeds differ." * (len(study.seeds) == 1)]
+    return {
+        "study": study.name,
+        "first": study.primary[0],
+        "second": study.primary[1],
+        "outcome": outcome,
+        "valid": valid,
+        "sentence": rules.sentence(outcome, *study.primary),
+        "caveat": " ".join(filter(None, caveats)),
+        "rule": study.rule,
+        "interval": kind,
+        **{
+            f"{name}{suffix}": value
+            for name, d in (("d_accuracy", accuracy), ("d_leak", leak))
+            for suffix, value in (("", d.mean), ("_ci", [d.low, d.high]), ("_seeds", list(d.seeds)))
+        },
+        "accuracy_reading": rules.accuracy_reading(accuracy),
+        "leak_reading": rules.leak_reading(leak),
+        "decoder_dependent": (
+            any(rules.decoder_dependent(leak.seeds[0], d.seeds[0]) for d in others) if len(others) > 1 else None
+        ),
+        "outcomes": outcomes if valid else None,
+    }
+
+
+def in_words(verdict: dict[str, Any]) -> list[str]:
+    """The verdict as plain sentences, for the terminal, the report and the paper."""
+    over = {"images": "images only"}.get(verdict["interval"], "seeds and images")
+
+    def size(key: str, digits: int, unit: str) -> str:
+        low, high = verdict[f"{key}_ci"]
+        return f"{verdict[key]:+.{digits}f} {unit} ({low:+.{digits}f} to {high:+.{digits}f})"
+
+    sentences = [f"{verdict['sentence']} (Outcome {verdict['outcome']}.)"]
+    if verdict["valid"]:
+        sentences.append(
+            f"In favour of {verdict['first']}, accuracy differs by {size('d_accuracy', 2, 'points')} "
+            f"and leakage by {size('d_leak', 3, 'dB')}, with 95% intervals over {over}."
+        )
+    if verdict["decoder_dependent"]:
+        sentences.append("The result depends on the attacker: in the first seed they disagree in sign or by over 1 dB.")
+    return [*sentences, *filter(None, [verdict["caveat"]])]

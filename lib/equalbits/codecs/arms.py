@@ -1,0 +1,235 @@
+"""An arm is a codec behind a client. This trains arms, fits them, picks among candidates and sends their messages."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from equalbits.codecs import BUILT_IN, wire
+from equalbits.codecs.base import Codec, Pretrained, Sample, Setup, restore
+from equalbits.codecs.calibration import best_temperature, nll
+from equalbits.codecs.objectives import Objective
+from equalbits.datasets.splits import Split
+from equalbits.models.acceleration import accelerate, stock
+from equalbits.models.layers import macs
+from equalbits.models.published import augmented
+from equalbits.models.split import SplitModel, fingerprint, state
+from equalbits.study.plugins import OwnCode, blamed, typed
+from equalbits.study.settings import MAX_BITS, TrainingSettings
+from equalbits.train import Job, Loader, Recipe, seeded
+from equalbits.train.device import infer, place
+
+PRETRAINED_PACE = 0.3  # 3e-4 beside 1e-3
+CLOSE_ACCURACY = 0.002
+CHUNK = 1024  # a multiple of 8, so that packed chunks join
+
+
+@dataclass
+class Splits:
+    """Task and dev, with the shared client's output on them kept for every arm that asks."""
+
+    task: Sample
+    dev: Sample
+
+    @classmethod
+    def of(cls, client: nn.Module, task: Split, dev: Split) -> "Splits":
+        return cls(Sample(client, task), Sample(client, dev))
+
+    def forget(self) -> None:
+        """Free the kept features, which are the largest thing in memory."""
+        self.task, self.dev = (Sample(sample.client, sample.split) for sample in (self.task, self.dev))
+
+    def through(self, client: nn.Module) -> "Splits":
+        return self if client is self.task.client else Splits.of(client, self.task.split, self.dev.split)
+
+
+def _described(subject: str, options: dict[str, Any], training: TrainingSettings) -> str:
+    details = options | training.model_dump(exclude_defaults=True, exclude={"epochs"})
+    return " ".join(
+        [subject, *(f"{key}={value}" for key, value in sorted(details.items())), f"epochs={training.epochs}"]
+    )
+
+
+class Arm:
+    """One candidate of one arm in one seed. Its first weights depend only on the seed and on `start`."""
+
+    def __init__(
+        self,
+        name: str,
+        kind: type[Codec],
+        options: dict[str, Any],
+        setup: Setup,
+        training: TrainingSettings,
+        seed: int,
+        own: OwnCode | None = None,
+        published: bool = False,
+    ) -> None:
+        self.own, self.published = own, published
+        self.name, self.options, self.training, self.seed = name, options, training, seed
+        self.again: Callable[[], Arm] = lambda: Arm(name, kind, options, setup, training, seed, own, published)
+        with self.blamed():
+            checked, built_in = typed(kind, options), kind in BUILT_IN.values()
+            given = setup if built_in else Setup(stock(setup.network), setup.cap)
+            with seeded(seed):
+                head = kind(given, **checked).learned()[0]
+            # A subclass may train otherwise, so it starts from the same weights but shares no training.
+            self.shares = bool(head) and built_in
+            self.start = _described(head or name, {} if head else checked, training)
+            self.learns = self.start if self.shares else _described(name, checked, training)
+            with seeded(seed, self.start):
+                self.codec = place(kind(given, **checked)).eval()
+            if built_in:
+                accelerate(self.codec)
+            widths = self.codec.widths = [int(width) for width in self.codec.widths]
+            if not widths or not all(1 <= width <= wire.MAX_WIDTH for width in widths):
+                raise ValueError(f"`widths` must list each field's bits, from 1 to {wire.MAX_WIDTH}")
+            self.bits, cap = sum(widths), setup.cap or MAX_BITS
+            if self.bits > cap:
+                raise ValueError(
+                    f"its format takes {self.bits} bits, over its cap of {cap}; shrink it or raise the cap"
+                )
+        copied = {"client": accelerate(Pretrained(setup.network.client)).eval()} if training.end_to_end else {}
+        self.client: nn.Module = copied.get("client", setup.network.client)
+        self.whole = nn.ModuleDict(copied | {"codec": self.codec})
+        self.learned = nn.ModuleDict(copied | {"codec": self.codec.learned()[1]}) if self.shares else self.whole
+        self.trains = training.epochs > 0 and any(weight.requires_grad for weight in self.learned.parameters())
+
+    def blamed(self) -> Any:
+        return blamed(f"Arm {self.name}", self.own)
+
+    @torch.no_grad()
+    def prepare(self, splits: Splits) -> None:
+        with self.blamed(), seeded(self.seed, self.start, "prepare"):
+            self.codec.prepare(splits.task)
+
+    def job(self, splits: Splits, batches: Loader) -> Job:
+        self.prepare(splits)
+        with self.blamed(), seeded(self.seed, self.start, "rival"):
+            size = infer(lambda images: self.codec(self.client(images))[0], splits.dev.split.images[:2])[0].numel()
+            objective = place(Objective(self.codec, self.training, size))
+
+        def loss(images: Tensor, pixels: Tensor, features: Tensor, labels: Tensor, teacher: Tensor) -> Tensor:
+            return objective(pixels, self.client(images) if self.training.end_to_end else features, labels, teacher)
+
+        model, rate = nn.ModuleList([objective, self.learned]), self.training.rate
+        copied = [weight for part in model.modules() if isinstance(part, Pretrained) for weight in part.parameters()]
+        recipe, rates = Recipe("adamw", self.training.epochs, rate, 1e-4), dict.fromkeys(copied, PRETRAINED_PACE * rate)
+        return Job(
+            self.learns,
+            model,
+            recipe,
+            batches,
+            loss,
+            rates=rates,
+            capturable=self.codec.capturable,
+            context=self.blamed,
+        )
+
+    @torch.no_grad()
+    def fit(self, weights: dict[str, np.ndarray] | None, splits: Splits) -> dict[str, Any]:
+        """Take the trained weights and fit the rest. Returns how the candidate does on dev, through the wire."""
+        if weights is None:
+            self.prepare(splits)
+        else:
+            restore(self.learned, weights)
+        frozen, splits = fingerprint(self.client), splits.through(self.client)
+        with self.blamed(), seeded(self.seed, self.name, "fit"):
+            self.codec.fit(splits.task, splits.dev)
+            self.fitted, features = state(self.whole), splits.dev.features
+            messages = self.transmit(features)
+            self._check_alone(features[:32])
+            logits, predictions = self.answer(messages)
+            labels, message = splits.dev.labels.cpu().numpy(), infer(self.codec.decode, messages[:1])
+            temperature = best_temperature(logits, labels, self.published)
+            one = infer(torch.clone, splits.dev.split.images[:1])
+            return {
+                "options": self.options,
+                "bits": self.bits,
+                "dev_accuracy": float((predictions == labels).mean()),
+                "dev_nll": float(nll(logits, labels, temperature).mean()),
+                "client_macs": macs(lambda image: self.codec.encode(self.client(image)), one),
+                "server_macs": macs(self.codec.serve, message),
+                "client_frozen": frozen,
+            }
+
+    def transmit(self, features: Tensor) -> wire.Messages:
+        fields = infer(self.codec.encode, features).cpu().numpy()
+        return wire.Messages(wire.pack(fields, self.codec.widths), self.codec.widths, len(fields))
+
+    def _check_alone(self, features: Tensor) -> None:
+        """A saved copy must read the same from the bits, and no image may lean on the rest of its batch."""
+        copy, half = self.again(), len(features) // 2
+        restore(copy.whole, self.fitted)
+        with seeded(0):
+            sent = self.transmit(features)
+            expected = self.answer(sent)[0]
+        with seeded(0):
+            resent = copy.transmit(torch.cat([features[:half], features[half:].flip(1) + 1]))
+            answered = copy.answer(sent)[0]
+        if not np.array_equal(sent[:half], resent[:half]) or not np.allclose(expected, answered, atol=1e-4):
+            raise ValueError(
+                "its messages do not round-trip. Keep what it fits in tensor attributes, not in arrays or numbers, "
+                "and let each message depend on one image alone"
+            )
+
+    def received(self, messages: wire.Messages) -> Tensor:
+        """The decoded messages: all that server and attackers ever read."""
+        with self.blamed():
+            return infer(lambda fields: self.codec.decode(fields).float(), messages)
+
+    def answer(self, messages: wire.Messages) -> tuple[np.ndarray, np.ndarray]:
+        """The server's logits and predictions."""
+        received = self.received(messages)
+        with self.blamed():
+            logits = infer(self.codec.serve, received)
+            if logits.shape != (len(messages), self.codec.setup.classes) or not logits.isfinite().all():
+                found = f"shape {tuple(logits.shape[1:])}" if logits.isfinite().all() else "NaN or infinity"
+                raise ValueError(f"`serve` must give a finite logit for each of the study's classes, not {found}")
+            return logits.cpu().numpy(), infer(self.codec.predict, received, logits).cpu().numpy()
+
+
+def loader(arms: list[Arm], network: SplitModel, task: Split, mirror: bool) -> Loader:
+    """One pass of the frozen client feeds every arm. The batches depend on the seed alone, not on who is fed."""
+    drawn, taught = augmented("arms", task, mirror), any(arm.training.distil for arm in arms)
+
+    def batch(rows: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
+        images, labels = drawn.batch(rows, noise)
+        features = network.client(images)
+        return images, network.standardise(images), features, labels, network.tail(features) if taught else labels
+
+    return Loader(drawn.name, drawn.size, batch)
+
+
+def choose(trials: list[dict[str, Any]], accuracy_first: bool) -> int:
+    """The candidate with the lowest dev NLL, among those within 0.2 points of the best accuracy if that comes first."""
+    enough = max(trial["dev_accuracy"] for trial in trials) - CLOSE_ACCURACY - 1e-12 if accuracy_first else 0
+    return min(range(len(trials)), key=lambda n: (trials[n]["dev_accuracy"] < enough, trials[n]["dev_nll"]))
+
+
+def checksum(messages: wire.Messages) -> str:
+    """SHA-256 of the unpacked fields, to set beside that of the fields that were encoded."""
+    total = hashlib.sha256()
+    for start in range(0, len(messages), CHUNK):
+        total.update(messages[start : start + CHUNK].data)
+    return total.hexdigest()
+
+
+def send(arms: list[Arm], images: np.ndarray, part: str) -> list[tuple[np.ndarray, dict[str, Any]]]:
+    """Each arm's packed stream for some images, with what checks V3 and V4 need. A shared client runs once."""
+    streams: list[list[np.ndarray]] = [[] for _ in arms]
+    sent = [hashlib.sha256() for _ in arms]
+    for start in range(0, len(images) if arms else 0, CHUNK):
+        features = {client: infer(client, images[start : start + CHUNK]) for client in {arm.client for arm in arms}}
+        for arm, stream, total in zip(arms, streams, sent, strict=True):
+            with arm.blamed(), seeded(arm.seed, arm.name, part, start):
+                fields = infer(arm.codec.encode, features[arm.client]).cpu().numpy()
+                stream.append(wire.pack(fields, arm.codec.widths))
+            total.update(fields.astype(np.int64, order="C").data)
+    return [
+        (np.concatenate(stream), {"count": len(images), "sent": total.hexdigest(), "client": fingerprint(arm.client)})
+        for arm, stream, total in zip(arms, streams, sent, strict=True)
+    ]

@@ -1,0 +1,104 @@
+"""Repeats, near copies such as the shots of a burst or a photo saved twice, and splits that keep them together."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from equalbits.datasets.images import few
+
+# Distances are 1 − cosine between thumbnails, without their own mean colour and without what all images share.
+SAME, NEAR = 0.02, 0.1  # always a copy; a copy if also far nearer than other images come
+FAR_NEARER, OTHERS = 0.15, 0.05  # times the distance within which that share of all the images lies
+BLOCK, TREES = 4096, 6
+FEWEST = 6  # groups in a class; fewer are that class's look, and could not fill four splits
+
+
+def drop_repeats(images: np.ndarray, names: Sequence[str] | None = None) -> tuple[np.ndarray, list[str]]:
+    """The rising indices of each distinct image's first copy, and a note that names the repeats."""
+    first: dict[bytes, int] = {}
+    repeats = []
+    for index, image in enumerate(images):
+        kept = first.setdefault(hashlib.sha256(image.tobytes()).digest(), index)
+        if kept != index:
+            dropped, original = (f"images[{each}]" if names is None else names[each] for each in (index, kept))
+            repeats.append(f"{dropped} (the same as {original})")
+    notes = [f"Repeated images were dropped: {few(repeats)}."] if repeats else []
+    return np.array(list(first.values()), dtype=np.int64), notes
+
+
+def _thumbnails(images: np.ndarray) -> np.ndarray:
+    count, height, width, _ = images.shape
+    rows, columns = (np.unique(np.arange(16) * side // 16) for side in (height, width))
+    areas = np.outer(np.diff([*rows, height]), np.diff([*columns, width]))[..., None].astype(np.float32)
+    chunks = np.array_split(images, -(-count // 1024))
+    small = np.concatenate([np.add.reduceat(np.add.reduceat(c, rows, 1, np.float32), columns, 2) for c in chunks])
+    small /= areas
+    small -= small.mean(0)
+    small -= small.mean((1, 2), keepdims=True)
+    small = small.reshape(count, -1)
+    small /= np.linalg.norm(small, axis=1, keepdims=True).clip(1)
+    return small
+
+
+def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+    """Halve the rows along random directions until all pairs of a block can be compared."""
+    if len(rows) <= BLOCK:
+        yield rows
+        return
+    along = points[rows] @ np.asarray(rng.normal(size=points.shape[1]), np.float32)
+    for half in np.array_split(rows[along.argsort()], 2):
+        yield from _blocks(points, half, rng)
+
+
+def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """For each image, the first row of its group of near copies; and notes."""
+    from scipy.sparse import coo_array, csgraph
+
+    points, rng, count = _thumbnails(images), np.random.RandomState(0), len(images)
+    sample = points[rng.permutation(count)[:512]]
+    usual = np.concatenate(
+        [np.quantile(1 - c @ sample.T, OTHERS, axis=1) for c in np.array_split(points, -(-count // BLOCK))]
+    )
+    limits, groups = (FAR_NEARER * usual).clip(SAME, NEAR), np.arange(count)
+    for rows in (b for _ in range(TREES if count > BLOCK else 1) for b in _blocks(points, np.arange(count), rng)):
+        near = 1 - points[rows] @ points[rows].T < np.minimum.outer(limits[rows], limits[rows])
+        first, second = (groups[rows[side]] for side in np.nonzero(near))
+        links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+        groups = csgraph.connected_components(links, directed=False)[1][groups]
+    groups, notes = _first_rows(groups), []
+    owners, sizes = labels[groups], np.bincount(groups, minlength=count)
+    crowded = [
+        label
+        for label in np.unique(labels)
+        if len(np.unique(groups[owners == label])) < FEWEST
+        or 2 * sizes[groups[labels == label]].max() > (labels == label).sum()
+    ]
+    loose = np.isin(groups, groups[np.isin(labels, crowded)]) & (sizes[groups] > 1)
+    groups[loose] = np.flatnonzero(loose)
+    if loose.any():
+        notes.append(
+            f"{loose.sum():,} images are so alike that their classes cannot be split without parting them. "
+            "The results hold only for images as alike as these."
+        )
+    if len(shared := np.flatnonzero(np.bincount(groups) > 1)):
+        kept = f"{np.isin(groups, shared).sum():,} images are near copies, in {len(shared):,} groups"
+        notes.append(f"{kept}. Each group stays on one side of every split.")
+    return groups, notes
+
+
+def _first_rows(groups: np.ndarray) -> np.ndarray:
+    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    return firsts[places]
+
+
+def cut(shuffled: np.ndarray, groups: np.ndarray, shares: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+    """Cut some groups, in this order, where these fractions of their images end. Returns each piece's sorted rows.
+
+    `groups` gives each image the first row of its group, and `shuffled` lists such rows. No piece is empty.
+    """
+    ends, places = np.bincount(groups)[shuffled].cumsum(), [0]
+    for left, (numerator, denominator) in zip(range(len(shares), 0, -1), shares, strict=True):
+        place = int(ends.searchsorted(ends[-1] * numerator // denominator, side="right"))
+        places.append(min(max(place, places[-1] + 1), len(shuffled) - left))
+    return [np.flatnonzero(np.isin(groups, piece)) for piece in np.split(shuffled, places[1:])]

@@ -1,0 +1,19 @@
+"""A data set, as every source gives it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images are uint8 (n, height, width, 3) and labels are int64 indices into `classes`. Notes are for the report."""
+
+    train_images: np.ndarray
+    train_labels: np.ndarray
+    test_images: np.ndarray
+    test_labels: np.ndarray
+    classes: list[str]
+    notes: list[str]  # file names stand only after a colon, where a record cuts the note
+    train_groups: np.ndarray | None = None  # the first row among each training image's near copies
+    test_groups: np.ndarray | None = None

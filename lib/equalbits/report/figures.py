@@ -1,0 +1,209 @@
+"""Every figure, in one seaborn theme. `show.figure` puts one into a notebook."""
+
+import math
+import re
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from adjustText import adjust_text
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+
+from equalbits.rules import LEAK_MARGIN
+from equalbits.study.settings import FLOORS
+
+PALETTE = sns.color_palette("colorblind")
+FAMILIES = dict(zip(("TOPK", "BOT", "MATCH", "POST", "RAW", "SPARSE"), PALETTE, strict=False)) | {"LAB": PALETTE[9]}
+GREY, WIDTH = "#555555", 7.0
+# Without hinting, a label is as wide when saved as when it was placed.
+THEME = sns.axes_style("whitegrid", {"grid.color": "0.92"}) | sns.plotting_context("paper", 0.95)
+themed = matplotlib.rc_context(THEME | {"text.parse_math": False, "text.hinting": "no_hinting"})
+
+
+def _colour(name: str) -> Any:
+    return FAMILIES.get(re.split("[@ -]", name)[0], GREY)
+
+
+def _new(height: float, note: str = "", widths: tuple[int, ...] = (1,), **labels: Any) -> tuple[Figure, Any]:
+    figure = Figure((WIDTH, height), layout="constrained")
+    FigureCanvasAgg(figure)
+    if note:
+        figure.suptitle(note, fontsize=8, color=GREY, wrap=True)
+    return figure, figure.subplots(1, len(widths), width_ratios=widths, subplot_kw=labels)
+
+
+def _label(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+    """Write each name near its point, where it covers no other name or point."""
+    figure: Any = axes.figure
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    # The spaces keep a name off its own point.
+    texts = [axes.text(*at, f"  {name} ", color=_colour(name), size=7.5, va="center") for name, at in points.items()]
+    if texts:
+        leader = {"arrowstyle": "-", "color": "0.6", "lw": 0.4}
+        adjust_text(texts, ax=axes, iter_lim=60, expand=(1.15, 1.5), arrowprops=leader, min_arrow_len=12)
+
+
+def _widen(axes: Axes, room: float) -> None:
+    scale = axes.xaxis.get_transform()
+    low, high = scale.transform(np.array(axes.get_xlim()))
+    axes.set_xlim(*scale.inverted().transform(np.array([low, high + (high - low) * room])))
+
+
+def _lines(axes: Axes, lines: dict[str, tuple[Any, Any]], room: float = 0.3) -> None:
+    """Lines named at their last points, in room added on the right."""
+    for name, (x, y) in lines.items():
+        sns.lineplot(x=x, y=y, ax=axes, color=_colour(name), marker="o", ms=3.5, lw=1, estimator=None)
+    axes.margins(y=0.12)
+    _widen(axes, room)
+    _label(axes, {name: (x[-1], y[-1]) for name, (x, y) in lines.items()})
+
+
+def _picture(axes: Axes, image: np.ndarray, **style: Any) -> None:
+    axes.imshow(image, interpolation="nearest", **style)
+    axes.set(xticks=[], yticks=[], frame_on=False, anchor="N")
+    axes.grid(False)
+
+
+def _mosaic(rows: np.ndarray, edge: float) -> np.ndarray:
+    """Tiles (rows, columns, height, width, ...) side by side, each in a frame of one pixel."""
+    framed = np.pad(rows, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)][: rows.ndim], constant_values=edge)
+    return np.concatenate([np.concatenate(row, axis=1) for row in framed])
+
+
+@themed
+def learning_curves(histories: dict[str, dict[str, Any]], ylabel: str) -> Figure:
+    figure, axes = _new(2.6 + len(histories) / 14, xlabel="epoch", ylabel=ylabel)
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    curves = {name[:48]: (np.arange(len(h["loss"])) + 1, h["loss"]) for name, h in histories.items()}
+    _lines(axes, curves, room=min(1, max(map(len, curves), default=0) / 36))
+    return figure
+
+
+@themed
+def features(image: np.ndarray, maps: np.ndarray) -> Figure:
+    """An image beside the first channels of the client's output."""
+    figure, (left, right) = _new(1.7, widths=(1, 4))
+    shown = maps[np.arange(16) % len(maps)].reshape(2, 8, *maps.shape[1:])
+    _picture(left, image)
+    _picture(right, _mosaic(shown, np.nan), cmap=sns.color_palette("mako", as_cmap=True))
+    left.set_xlabel("the image")
+    right.set_xlabel(f"{min(16, len(maps))} of its {len(maps)} channels; lighter is larger")
+    return figure
+
+
+@themed
+def message_bits(messages: dict[str, tuple[np.ndarray, list[int]]], most: int = 64) -> Figure:
+    """One message of each arm, from its bits and its fields' widths. A shade marks every other field."""
+    figure, axes = _new(0.9 + 0.22 * len(messages))
+    cells = np.ones((len(messages), most, 3))
+    for row, (name, (bits, widths)) in enumerate(messages.items()):
+        ink = (0.12 + 0.88 * bits[:most]) * (1 - 0.3 * np.repeat(np.arange(len(widths)) % 2, widths)[:most])
+        cells[row, : len(ink)] -= ink[:, None] * (1 - np.array(to_rgb(_colour(name))))
+    axes.pcolormesh(cells, edgecolors="white", lw=0.6)
+    axes.set_yticks(np.arange(len(messages)) + 0.5, [f"{name} ({len(m[0]):,})" for name, m in messages.items()])
+    axes.set(xlabel=f"bit (the first {most} at most); filled cells are ones", ylim=(len(messages), 0), frame_on=False)
+    return figure
+
+
+@themed
+def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
+    """Accuracy against confidence in ten equally full bins, from each arm's confidences and hits."""
+    figure, axes = _new(3.4, xlabel="confidence after the temperature", ylabel="dev accuracy")
+    axes.axline((0.5, 0.5), slope=1, color=GREY, lw=0.6, ls=":")
+    lines = {}
+    for name, (confidence, correct) in answers.items():
+        bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(pd.Series(confidence).rank(pct=True) // 0.1001)
+        lines[name] = tuple(bins.mean().to_numpy().T)
+    _lines(axes, lines)
+    return figure
+
+
+@themed
+def panel(rows: dict[str, np.ndarray], note: str = "") -> Figure:
+    """A row of images for each name. Many rows go in two blocks, each under the first row and with fewer images."""
+    first, *names = rows
+    blocks = np.array_split(names, 1 + (len(names) > 8))
+    figure, panels = _new(0.9 + 0.55 * len(blocks[0]) / len(blocks) ** 0.5, note, widths=(1,) * len(blocks))
+    for axes, block in zip(np.atleast_1d(panels), blocks, strict=True):
+        images = np.stack([rows[name] for name in (first, *block)])[:, : 8 if len(blocks) == 1 else 5]
+        _picture(axes, _mosaic(images, 255))
+        axes.set_yticks((images.shape[2] + 2) * (np.arange(len(images)) + 0.5), [first, *block], size=7.5)
+    return figure
+
+
+@themed
+def bootstrap(draws: dict[str, np.ndarray], note: str) -> Figure:
+    figure, axes = _new(2.4, note, xlabel="difference in leakage (dB)", ylabel="draws")
+    sns.histplot(draws, bins=60, element="step", palette=[GREY, FAMILIES["TOPK"]][: len(draws)], ax=axes)
+    return figure
+
+
+@themed
+def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> Figure:
+    """One difference in leakage: its value in each seed, then its mean under each interval."""
+    values = [float(value) for value in rows["seeds"].iloc[0].split()]
+    figure, axes = _new(1.1 + 0.24 * (len(values) + len(rows)), note)
+    axes.axvline(0, color=GREY, lw=0.8)
+    axes.axvline(math.copysign(LEAK_MARGIN, rows["mean"].iloc[0]), color=GREY, lw=0.8, ls="--")
+    names = [f"95% interval: {kind}" for kind in rows["interval"]]
+    sns.scatterplot(x=values, y=[f"seed {seed}" for seed in seeds], color=GREY, ax=axes)
+    sns.scatterplot(x=rows["mean"].to_numpy(), y=names, color=FAMILIES["TOPK"], ax=axes)
+    axes.hlines(names, rows["low"], rows["high"], color=FAMILIES["TOPK"])
+    axes.set_xlabel(f"PSNR of {rows['second'].iloc[0]} minus PSNR of {rows['first'].iloc[0]} (dB); dashed: the margin")
+    axes.set_ylim(len(values) + len(rows) - 0.4, -0.6)
+    return figure
+
+
+@themed
+def tradeoff(summary: pd.DataFrame, note: str) -> Figure:
+    """Accuracy against leakage. A line joins one format at several caps, and a crowded corner gets a closer look."""
+    table = summary.set_index("arm").dropna(subset="excess")
+    arms = table.drop(list(FLOORS), errors="ignore").assign(percent=100 * table["accuracy"]).sort_values("bits")
+    arms["line"] = arms.index.str.replace(r"@\d+", "@", regex=True)
+    corner = arms[(arms["percent"] > arms["percent"].max() - 7) & (arms["excess"] < arms["excess"].min() + 0.7)]
+    views = [arms, corner] if 6 <= len(corner) < len(arms) else [arms]
+    figure, panels = _new(4.2, note, widths=(2, 3)[: len(views)])
+    figure.supxlabel(f"leakage: PSNR in dB above FY, which is {table['psnr']['FY']:.2f} dB", size=9)
+    panels, colours = np.atleast_1d(panels), {line: _colour(line) for line in arms["line"]}
+    if arms["excess"].max() > 2:
+        panels[0].set_xscale("symlog", linthresh=1, linscale=1)
+        panels[0].set_xticks(ticks := [0, 0.5, 1, 2, 4, 8], [f"{tick:g}" for tick in ticks])
+    upright: dict[str, Any] = {"color": GREY, "size": 7.5, "rotation": 90, "ha": "right", "va": "bottom"}
+    for axes, view in zip(panels, views, strict=True):
+        for floor, meaning in [("FY", "the true label"), ("F0", "no message")][: 2 if view is arms else 1]:
+            axes.axvline(at := table["excess"][floor], color=GREY, lw=0.8, ls="--")
+            axes.text(at, 0.02, f"{floor}: {meaning}", transform=axes.get_xaxis_transform(), **upright)
+        style: dict[str, Any] = {"marker": "o", "lw": 0.6, "sort": False, "estimator": None, "legend": False}
+        sns.lineplot(view, x="excess", y="percent", hue="line", palette=colours, ax=axes, **style)
+        axes.set(xlabel="", ylabel="test accuracy (%)" if view is arms else "")
+        axes.margins(0.1)
+        _widen(axes, 0.3)
+    if len(views) > 1:
+        panels[0].indicate_inset(inset_ax=panels[1], edgecolor=GREY, lw=0.5)
+        views[0] = arms.drop(corner.index)
+    for axes, view in zip(panels, views, strict=True):
+        _label(axes, {str(name): (row["excess"], row["percent"]) for name, row in view.iterrows()})
+    return figure
+
+
+@themed
+def saturation(arms: pd.DataFrame, note: str) -> Figure:
+    """Leakage against the number of training pairs, for the attackers that have a curve."""
+    first = arms[arms["seed"] == arms["seed"].iloc[0]]
+    lines = {
+        f"{arm} by {base}": tuple(rows.sort_values("pairs")[["pairs", "excess"]].to_numpy().T)
+        for (arm, base), rows in first.groupby(["arm", first["attacker"].str.replace(r"-\d+-pairs$", "", regex=True)])
+        if (rows["role"] == "curve").any()
+    }
+    figure, axes = _new(2.8, note, xlabel="training pairs", ylabel="PSNR above FY (dB)", xscale="log")
+    axes.axhline(0, color=GREY, lw=0.8, ls="--")
+    axes.set_xticks(ticks := sorted({int(n) for x, _ in lines.values() for n in x}), [f"{n:,}" for n in ticks])
+    axes.minorticks_off()
+    _lines(axes, lines, room=0.4)
+    return figure

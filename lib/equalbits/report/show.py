@@ -1,0 +1,118 @@
+"""Text, tables and figures in notebooks. A named output can be lifted into the report and the paper."""
+
+import base64
+import io
+import re
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from IPython.display import display
+from PIL import Image
+
+from equalbits.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# column: heading and format
+COLUMNS = {
+    "seed": ("seed", "d"),
+    "seed_count": ("seeds", "d"),
+    "bits": ("bits", ",.0f"),
+    "accuracy": ("accuracy", ".4f"),
+    "accuracy_in_record": ("in the record", ".4f"),
+    "psnr_in_record": ("in the record (dB)", ".3f"),
+    "nll": ("NLL", ".3f"),
+    "psnr": ("PSNR (dB)", ".3f"),
+    "ssim": ("SSIM", ".3f"),
+    "excess": ("above FY (dB)", "+z.3f"),
+    "explained": ("1 − MSE/MSE(F0)", "z.3f"),
+    "linkage": ("linkage", ".4f"),
+    "median_rank": ("median rank", ",.0f"),
+    "ranked_first": ("ranked first", ".2%"),
+    "client_macs": ("client MACs", ",.0f"),
+    "server_macs": ("server MACs", ",.0f"),
+    "dev_accuracy": ("dev accuracy", ".4f"),
+    "dev_nll": ("dev NLL", ".3f"),
+    "dev_psnr": ("dev PSNR (dB)", ".3f"),
+    "rate": ("peak rate", "g"),
+    "decay": ("weight decay", "g"),
+    "warm_up": ("warm-up epochs", "d"),
+    "probability": ("probability", ".1%"),
+    "temperature": ("temperature", ".2f"),
+    "d_accuracy": ("Δ accuracy (points)", "+z.2f"),
+    "d_leak": ("Δ leakage (dB)", "+z.3f"),
+    "d_nll": ("Δ NLL", "+z.3f"),
+    "d_ssim": ("Δ SSIM", "+z.4f"),
+    "wins_on_nll": ("wins on NLL", ""),
+    "ssim_outcome": ("outcome on SSIM", ""),
+    "db_per_point": ("dB a point", ".3f"),
+}
+
+
+def escape(text: str) -> str:
+    """Users' names stay text: nothing in them is Markdown, HTML or mathematics."""
+    return re.sub(r"([\\`*_\[\]<>|$~&#])", r"\\\1", text)
+
+
+def _cell(value: Any, column: str) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str) or pd.isna(value):
+        return value if isinstance(value, str) else ""
+    return format(value, COLUMNS.get(column, ("", "," if isinstance(value, int) else "z.3f"))[1])
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A table as text, under its headings and without its empty columns."""
+    headings = {
+        column: COLUMNS.get(column, [column.replace("_", " ")])[0] for column in table.dropna(axis=1, how="all")
+    }
+    return pd.DataFrame(
+        {text: [_cell(value, name) for value in table[name].tolist()] for name, text in headings.items()}
+    )
+
+
+def plain(table: pd.DataFrame, columns: str) -> str:
+    return formatted(table[columns.split()]).to_string(index=False)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    text = formatted(table).map(escape)
+    # Pandoc shares out the page's width in proportion to the dashes.
+    widths = [max(*map(len, text[column]), *map(len, column.split())) + 2 for column in text]
+    numeric = [text[column].str.fullmatch(r"[-+\d.,%]*").all() for column in text]
+    rule = [
+        "-" * min(w, 40) + ":" if right else ":" + "-" * min(w, 40) for w, right in zip(widths, numeric, strict=True)
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [list(text), rule, *text.to_numpy().tolist()])
+
+
+def _display(text: str, name: str | None) -> None:
+    display({"text/markdown": text}, metadata={"name": name} if name else {}, raw=True)
+
+
+def say(*sentences: str, name: str | None = None) -> None:
+    if any(sentences):
+        _display(escape(" ".join(filter(None, sentences))), name)
+
+
+def table(rows: pd.DataFrame | list[dict[str, Any]], columns: str = "", name: str | None = None) -> None:
+    """Show a table, or those of the space-separated `columns` that it has."""
+    if not (rows := pd.DataFrame(rows)).empty:
+        _display(markdown(rows[[column for column in columns.split() or rows if column in rows]]), name)
+
+
+def figure(drawn: "Figure", name: str, alt: str, dpi: int = 100) -> None:
+    full, light = io.BytesIO(), io.BytesIO()
+    drawn.savefig(full, format="png", dpi=dpi, pil_kwargs={"compress_level": 0})
+    # A palette keeps the committed notebooks at a third of the size. Photographs and thin lines each need their own.
+    method = Image.Quantize.MEDIANCUT if any(axes.images for axes in drawn.axes) else Image.Quantize.MAXCOVERAGE
+    Image.open(full).convert("RGB").quantize(256, method).save(light, "png")
+    bundle = {"image/png": base64.b64encode(light.getvalue()).decode(), "text/plain": alt}
+    display(bundle, metadata={"name": name, "image/png": {"width": 640, "alt": alt}}, raw=True)
+
+
+def heading(study: Study, seed: int | None = None) -> None:
+    seeds = f"seed {seed}" if seed is not None else f"seeds {', '.join(map(str, study.seeds))}"
+    say(f"Study {study.name}, {seeds}.", study.title and f"{study.title.rstrip('.')}.", study.caveat)

@@ -1,0 +1,89 @@
+"""What the earlier notebooks of a seed have made, as models and messages again."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equalbits.attackers.attack import Attack, Pairs
+from equalbits.attackers.scores import Scorer
+from equalbits.codecs import wire
+from equalbits.codecs.arms import Arm
+from equalbits.codecs.base import restore
+from equalbits.models import SplitModel
+from equalbits.runs.cache import Cache
+from equalbits.store import Arrays
+from equalbits.study.settings import AttackSettings
+from equalbits.train.device import resident
+
+
+class Saved:
+    def __init__(self, cache: Cache) -> None:
+        self.cache, self.plan = cache, cache.plan
+        self.network, self.arm = functools.cache(self._network), functools.cache(self._arm)
+        self.images = functools.cache(self._images)
+
+    def _network(self, name: str = "network") -> SplitModel:
+        """A trained network, frozen and in eval mode."""
+        restore(network := self.plan.network(), self.cache.network(name).load())
+        return network.eval().requires_grad_(False)
+
+    def _arm(self, name: str) -> Arm:
+        """The chosen candidate as it was fitted, behind the trained client."""
+        unit = self.cache.codec(name)
+        arm = self.plan.arm(name, unit.info["options"], self.network())
+        restore(arm.whole, unit.load())
+        return arm
+
+    def _images(self, *sets: str) -> Tensor:
+        """Put on the device once for all the arms."""
+        return resident(np.concatenate([self.plan.data.images(name) for name in sets]))
+
+    def weights(self, arm: Arm) -> tuple[Arrays | None, dict[str, Any]]:
+        """What a candidate learned, if it trains, and what is known of that training."""
+        return (self.cache.weights(arm).load(), self.cache.weights(arm).info) if arm.trains else (None, {})
+
+    def messages(self, arm: str, images: str) -> wire.Messages:
+        unit = self.cache.messages(arm, images)
+        return wire.Messages(unit.load()["stream"], self.arm(arm).codec.widths, unit.info["count"])
+
+    def received(self, arm: str, images: str) -> Tensor:
+        return self.arm(arm).received(self.messages(arm, images))
+
+    def overheard(self, attack: AttackSettings, images: str) -> Tensor:
+        """Some messages as an attacker reads them: decoded, or else as their bits."""
+        raw = self.plan.attacker(attack)[0].reads_bits
+        return resident(self.messages(attack.arm, images).bits()) if raw else self.received(attack.arm, images)
+
+    def attack(self, settings: AttackSettings, trained: bool = False) -> Attack:
+        """An attacker with its training pairs and its dev pairs."""
+        pairs, dev = (
+            Pairs(torch.cat([self.overheard(settings, name) for name in sets]), self.images(*sets))
+            for sets in (settings.image_sets, ["dev"])
+        )
+        kind, own = self.plan.attacker(settings)
+        attack = Attack(settings.title, kind, settings, pairs, dev, self.images("pairs"), self.plan.seed, own)
+        if trained:
+            unit = self.cache.attacker(settings)
+            restore(attack.model, unit.load())
+            attack.history = unit.info["history"]
+        return attack
+
+    def answers(self, arm: str) -> tuple[Arrays, float]:
+        """The server's logits and predictions on dev and test, and its temperature."""
+        return self.cache.logits(arm).load(), self.cache.logits(arm).info["temperature"]
+
+    def scores(self, attack: AttackSettings) -> Arrays:
+        """An attack's scores on test. Controls, repeats and curves keep only PSNR and SSIM."""
+        found = self.cache.scores(attack).load()
+        wanted = found.keys() - {"panel", "dev_psnr"} if attack.role == "attack" else {"psnr", "ssim"}
+        return {name: found[name] for name in sorted(wanted)}
+
+    def scorer(self) -> Scorer:
+        """Scores against the test images, with the rank and the judge if the study has them."""
+        study = self.plan.study
+        return Scorer(
+            self.plan.data.test.images, study.rank, self.network("judge").embed if study.judge_epochs else None
+        )
