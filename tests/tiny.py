@@ -85,9 +85,9 @@ def run_here(study):
     return run
 
 
-def examples(language):
+def examples(language, page="own-work"):
     """The manual's code blocks, to be run as they are written."""
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/own-work.md").read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
 
 
 def once(folder, make):

@@ -127,3 +127,11 @@ def test_subclasses_train_apart_and_random_bits_link_nothing_and_files_are_opene
     assert summary.nll["TOPK@16"] == summary.nll["D0@16"] != summary.nll["D9@16"]
     assert summary.linkage["COINS"] < 0.3 < summary.linkage["D0@16"]
     assert rows.query("attacker == 'Opener'").psnr.item() < summary.psnr["F0"] - 3  # it drew red, and not the mean
+
+
+def test_the_examples_of_the_python_page_run(workshop):
+    (reading, subclass), (settings,) = (tiny.examples(language, "python") for language in ("python", "yaml"))
+    exec(reading.replace("outputs/", f"{tiny.ROOT}/outputs/"))
+    write(**{"dropped.py": subclass, "mine.yml": settings.replace("seeds: [1, 2, 3]", SHORT)})
+    notebook = tiny.run_here("mine.yml").folder / "seed-1/02_codecs.ipynb"
+    assert "with 30% of the features dropped" in notebook.read_text() and Path("tradeoff.png").exists()
