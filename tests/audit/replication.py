@@ -127,11 +127,24 @@ def half_widths(table: np.ndarray) -> dict[str, float]:
     return {"student": few * math.sqrt(of_seeds), "crossed": (many + share * (few - many)) * math.sqrt(total)}
 
 
-def estimates(tables: dict[tuple[str, str], np.ndarray], record_format: int) -> dict[tuple[str, str, str], Row]:
+def draws(table: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The table with one column for each independent draw: an image, or a group of them."""
+    if groups is None:
+        return table
+    if groups.shape != table.shape[1:]:
+        raise ValueError("groups does not have one value for each test image")
+    _, starts, sizes = np.unique(np.sort(groups), return_index=True, return_counts=True)
+    totals, mean = np.add.reduceat(table[:, np.argsort(groups)], starts, axis=1), table.mean(axis=1)[:, None]
+    return mean + (totals - sizes * mean) / sizes.mean()
+
+
+def estimates(
+    tables: dict[tuple[str, str], np.ndarray], groups: np.ndarray | None, record_format: int
+) -> dict[tuple[str, str, str], Row]:
     """The mean, bounds and seed means for each metric, attacker and interval."""
     bounds = {}
     for k in {len(table) for table in tables.values()}:
-        group = {key: table for key, table in tables.items() if len(table) == k}
+        group = {key: draws(table, groups) for key, table in tables.items() if len(table) == k}
         for kind in ("images", "two-level") if k > 1 else ("images",):
             found = bootstrap(np.array(list(group.values())), two_level=kind == "two-level")
             bounds |= {(*key, kind): pair for key, pair in zip(group, found, strict=True)}
@@ -261,7 +274,10 @@ def audit(record: Path) -> Findings:
     tables |= {("leak", name): gap(f"{name}/psnr") for name in study["attackers"]}
     tables["leak", "counted"], tables["ssim", "counted"] = (gap(f"{study['leakage']}/{s}") for s in ("psnr", "ssim"))
     tables["leak", f"{pooled} pooled"] = gap(f"{pooled}/psnr", earlier + scores)
-    found, held = estimates(tables, study["format"]), checks(study, facts)
+    groups = scores[0].get("groups")
+    if not all(np.array_equal(seed.get("groups"), groups) for seed in scores):
+        raise ValueError("groups differs between the seeds")
+    found, held = estimates(tables, groups, study["format"]), checks(study, facts)
     reading, verdict = conclusions(study, found, all(held.values()))
 
     arms = [row for seed in zip(study["seeds"], facts, scores, strict=True) for row in arm_rows(study, *seed)]

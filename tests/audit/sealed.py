@@ -253,8 +253,24 @@ def percentiles(means: list[np.ndarray]) -> list[list[float]]:
     return np.quantile(np.concatenate(means), [0.025, 0.975], axis=0).T.tolist()
 
 
-def add_intervals(everything: list[Difference], widen: bool) -> None:
+def shared_groups(seeds: list[Seed]) -> np.ndarray | None:
+    groups = [seed.score("groups") if "groups" in seed.scores else None for seed in seeds]
+    if not all(np.array_equal(each, groups[0]) for each in groups):
+        raise ValueError("the seeds do not group the test images alike")
+    return groups[0]
+
+
+def by_group(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The seeds by groups table, in rising order of the groups' numbers."""
+    index, means = np.unique(groups, return_inverse=True)[1], table.mean(axis=1, keepdims=True)
+    sums = np.array([np.bincount(index, weights=row) for row in table - means])
+    return means + sums * sums.shape[1] / len(groups)
+
+
+def add_intervals(everything: list[Difference], groups: np.ndarray | None, widen: bool) -> None:
     """Fill in all bounds. Totals are divided last, so a bound on accuracy that lies on a margin is exact."""
+    if groups is not None:  # only the bounds come from the grouped tables, whose rounding could move a mean off zero
+        everything = [Difference(by_group(d.table, groups), d.bounds) for d in everything]
     counts, n = np.array([len(d.table) for d in everything]), everything[0].table.shape[1]
     rng, totals = np.random.default_rng(20261024), np.array([d.table.sum(axis=0) for d in everything])
     means = [tally(rng, n) @ totals.T / (counts * n) for _ in range(40)]
@@ -427,7 +443,8 @@ class Audit:
             if not 0 <= linkage <= 1:
                 self.fault(f"scores/seed-{number}.json: linkage of {arm} is {linkage}, outside 0..1")
         pairs = {(a, b): differences(study, seeds, a, b) for a, b in [study["primary"], *study["secondary"]]}
-        add_intervals([d for found in pairs.values() for d in found.values()], widen=study["format"] == 2)
+        everything = [d for found in pairs.values() for d in found.values()]
+        add_intervals(everything, shared_groups(seeds), widen=study["format"] == 2)
         comparisons = [row for pair, found in pairs.items() for row in comparison_rows(pair, found)]
         readings = [reading_row(pair, found, study["interval"]) for pair, found in pairs.items() if found]
         tables = {
