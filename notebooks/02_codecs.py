@@ -113,7 +113,7 @@ for name, arm in chosen.items():
     options = {"epochs": arm.training.epochs, "rate": arm.training.rate} | arm.training.model_dump(
         exclude_defaults=True
     )
-    trained = f"It trains with {', '.join(f'{key} {value}' for key, value in options.items())}." * arm.trains
+    trained = f"Its training has {', '.join(f'{key} = {value}' for key, value in options.items())}." * arm.trains
     show.say(f"{name} takes {arm.bits:,} bits.", arm.codec.describe(), trained)
 
 # %% [markdown]

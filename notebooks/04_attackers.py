@@ -92,7 +92,7 @@ def score_attackers(wanted: list):
     score = saved.scorer()
     for settings in wanted:
         attack = saved.attack(settings, trained=True)
-        dev, test = attack.redraw(attack.dev.messages), attack.redraw(saved.overheard(settings, "test"))
+        dev, test = (attack.redraw(saved.overheard(settings, images)) for images in ("dev", "test"))
         dev_psnr = scores.psnr(dev, data.dev.images)
         known = {"history": attack.history, "pairs": len(attack.pairs.images), "dev_psnr": dev_psnr.mean()}
         yield settings, score(test) | {"panel": dev[data.examples], "dev_psnr": dev_psnr}, known

@@ -14,6 +14,6 @@ def test_no_two_labels_of_a_crowded_tradeoff_overlap_at_the_resolution_it_is_sav
     figure = figures.tradeoff(summary, "")
     figure.set_dpi(dpi)
     FigureCanvasAgg(figure).draw()
-    labels = [text for axes in figure.axes for text in axes.texts if text.get_text().strip() in set(summary["arm"])]
+    labels = [text for axes in figure.axes for text in axes.texts if text.get_text() in set(summary["arm"])]
     assert len(labels) == 17
     assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in itertools.combinations(labels, 2))

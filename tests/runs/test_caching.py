@@ -12,6 +12,7 @@ import pytest
 import tiny
 from equalbits import cli, files, paths
 from equalbits.analysis import tables
+from equalbits.attackers.scores import psnr
 from equalbits.files import Refusal
 from equalbits.models.split import fingerprint
 from equalbits.runs import run, sources
@@ -163,6 +164,13 @@ def test_a_unit_made_by_an_edited_copy_of_a_notebook_does_not_pass_for_the_noteb
     monkeypatch.setattr("equalbits.runs.notebook._executed", lambda: ["epochs = 0"])
     tiny.execute_here(paths.CLIENT, "out.ipynb", study="mine.yml")
     assert (done / "seed-1/client/network.safetensors").exists() and "network" in would_train(capsys)
+
+
+def test_a_shuffled_control_is_scored_on_the_true_dev_pairs(done):
+    saved = Saved(cache := Cache(run.Run.of_file("mine.yml")))
+    control = next(attack for attack in cache.plan.attacks("LAB") if attack.role == "shuffled")
+    drawn = saved.attack(control, trained=True).redraw(saved.received("LAB", "dev"))
+    assert np.array_equal(cache.scores(control).load()["dev_psnr"], psnr(drawn, cache.plan.data.dev.images))
 
 
 def test_other_test_labels_make_other_probes(done):

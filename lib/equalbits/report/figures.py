@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from equalbits.rules import LEAK_MARGIN
 from equalbits.study.settings import FLOORS
@@ -42,11 +43,25 @@ def _label(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
     figure: Any = axes.figure
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    # The spaces keep a name off its own point.
-    texts = [axes.text(*at, f"  {name} ", color=_colour(name), size=7.5, va="center") for name, at in points.items()]
-    if texts:
-        leader = {"arrowstyle": "-", "color": "0.6", "lw": 0.4}
-        adjust_text(texts, ax=axes, iter_lim=60, expand=(1.15, 1.5), arrowprops=leader, min_arrow_len=12)
+    if not points:
+        return
+    places = np.array(list(points.values()))
+
+    def moved(right: float, up: float) -> np.ndarray:
+        return axes.transData.inverted().transform(
+            axes.transData.transform(places) + figure.dpi * np.array([right, up])
+        )
+
+    starts = zip(points, moved(0.05, 0.11), strict=True)
+    texts = [axes.text(*at, name, color=_colour(name), size=7.5, va="center") for name, at in starts]
+    dots = [Bbox(corners) for corners in zip(moved(-0.03, -0.03), moved(0.03, 0.03), strict=True)]
+    aims = {
+        "target_x": places[:, 0],
+        "target_y": places[:, 1],
+        "arrowprops": {"arrowstyle": "-", "color": "0.6", "lw": 0.4},
+    }
+    forces = {"force_static": (0.3, 0.8), "force_explode": (0, 0), "force_pull": (0.002, 0.002), "expand": (1.2, 1.2)}
+    adjust_text(texts, objects=dots, avoid_self=False, ax=axes, iter_lim=150, min_arrow_len=12, **aims, **forces)
 
 
 def _widen(axes: Axes, room: float) -> None:
@@ -116,11 +131,9 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     """Accuracy against confidence in ten equally full bins, from each arm's confidences and hits."""
     figure, axes = _new(3.4, xlabel="confidence after the temperature", ylabel="dev accuracy")
     axes.axline((0.5, 0.5), slope=1, color=GREY, lw=0.6, ls=":")
-    lines = {}
     for name, (confidence, correct) in answers.items():
         bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(pd.Series(confidence).rank(pct=True) // 0.1001)
-        lines[name] = tuple(bins.mean().to_numpy().T)
-    _lines(axes, lines)
+        sns.lineplot(bins.mean(), x="x", y="y", label=name, color=_colour(name), marker="o", ms=3.5, lw=1, ax=axes)
     return figure
 
 
