@@ -31,6 +31,10 @@ RUN = [
 ]
 
 
+SOFT = "        soft = self.scores"  # a line of the manual's codec, before which a test may have a statement run
+FAULT = "if self.training: exec(__import__('os').environ.get('FAULT', ''), {'self': self})"
+
+
 def command(folder):
     return {"args": [*RUN, "--cores", "1"], "cwd": folder, "env": os.environ | {"EQUALBITS_DATA": f"{folder}/cache"}}
 
@@ -44,10 +48,12 @@ def write_study(folder):
     folder.mkdir(exist_ok=True)
     tiny.save_images(folder / "images.npz")
     for name, code in zip(("signs.py", "linear.py"), tiny.examples("python"), strict=False):
-        (folder / name).write_text(code)
+        (folder / name).write_text(code.replace(SOFT, f"        {FAULT}\n{SOFT}"))
     study, attackers = tiny.examples("yaml")
     study = re.sub(r"epochs: \d+", "epochs: 1", study).replace("[1, 2, 3]", "1") + f'  "{ODD}": {{codec: TOPK}}\n'
-    (folder / "mine.yml").write_text(study + attackers + "data: images.npz\nmin_dev_accuracy: 0\npublish: all\n")
+    (folder / "mine.yml").write_text(
+        study + attackers.replace("MLP:", "MLP: {epochs: 12}") + "data: images.npz\nmin_dev_accuracy: 0\npublish: all\n"
+    )
 
 
 @pytest.fixture
@@ -171,16 +177,18 @@ def test_a_killed_and_an_interrupted_run_resume_to_the_numbers_of_an_unbroken_on
         assert (out / "arms.csv").read_text() == (finished / "arms.csv").read_text()
 
 
-def while_training(statement):
-    """Put a statement into the manual's codec."""
-    line, codec = "        soft = self.scores", Path("signs.py")
-    codec.write_text(codec.read_text().replace(line, f"        if self.training: {statement}\n{line}"))
+@pytest.fixture
+def while_training(finished, monkeypatch):
+    """Have the manual's codec train again, and run a statement as it does. The notebook to open must be this run's."""
+    shutil.rmtree(finished / "seed-1/codecs")
+    (finished / "seed-1/02_codecs.ipynb").unlink()
+    return lambda statement: monkeypatch.setenv("FAULT", statement)
 
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("features = features * float('nan')", "The loss of SIGNS@32 hidden=64 epochs=1 was NaN"),
+        ("self.centre = self.centre * float('nan')", "The loss of SIGNS@32 hidden=64 epochs=1 was NaN"),
         (
             "import os; os.write(2, b'last words'); os.kill(os.getpid(), 9)",
             "last words.*kernel died",
@@ -192,18 +200,17 @@ def while_training(statement):
     ],
     ids=["NaN loss", "dead kernel", "full disk"],
 )
-def test_a_fault_ends_in_its_cause_and_the_notebook_to_open(finished, fault, cause):
+def test_a_fault_ends_in_its_cause_and_the_notebook_to_open(finished, while_training, fault, cause):
     if "/dev/full" in fault and not Path("/dev/full").exists():
         pytest.skip("this system has no /dev/full")
     while_training(fault)
-    (finished / "seed-1/02_codecs.ipynb").unlink()  # the notebook to open must be this run's
     result = equalbits_run(finished.parent)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert re.search(cause, result.stderr, re.DOTALL) and f"Open {FOLDER}/seed-1/02_codecs.ipynb" in result.stderr
     assert cli.main(["seal", FOLDER, "--to", "kept"]) == 1
 
 
-def test_a_kernel_shuts_down_in_full_and_in_silence(finished):
+def test_a_kernel_shuts_down_in_full_and_in_silence(finished, while_training):
     while_training(
         "import atexit, os; atexit.register(open, '../closed', 'w'); atexit.register(os.write, 2, b'Traceback'); "
         "import sys; print('mind this', file=sys.stderr); raise ValueError('enough')"
