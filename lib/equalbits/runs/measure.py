@@ -71,7 +71,7 @@ def _inputs(images: Any, **given: Any) -> tuple[np.ndarray, dict[str, Any], list
 @as_guest()
 def _measure(images: Any, attackers: Sequence[str] | str | None, seed: int, **given: Any) -> dict[str, Any]:
     pictures, given, notes = _inputs(images, **given)
-    bits = as_bits(_array(given["messages"]), len(pictures))
+    bits = as_bits(_array(given.pop("messages")), len(pictures))
     again = bits if given["again"] is None else as_bits(_array(given["again"]), len(pictures))
     if again.shape != bits.shape:
         raise Refusal(
@@ -85,14 +85,16 @@ def _measure(images: Any, attackers: Sequence[str] | str | None, seed: int, **gi
     order, notes = np.random.default_rng(abs(seed)).permutation(np.unique(groups)), notes + repeats + near
     own, dev, test = (kept[rows] for rows in copies.cut(order, groups, [(7, 10), (8, 10)]))
     learn, choose, report = (Pairs(resident(bits[rows]), resident(pictures[rows])) for rows in (own, dev, test))
-    names = attackers or ["MLP", *(["Decoder-S"] if bits.shape[1] > SHORT_MESSAGE else [])]
+    length, linkage = bits.shape[1], wire.linkage(bits[test], again[test])
+    del bits, again  # the parts are copies, and the whole may be gigabytes
+    names = attackers or ["MLP", *(["Decoder-S"] if length > SHORT_MESSAGE else [])]
     kinds, drawn, on_dev = {}, {}, {}
     for name in [names] if isinstance(names, str) else names:
         with blamed(f"Attacker {name}"):
             if not isinstance(name, str):
                 raise ValueError("name it with a string, such as 'MLP' or 'file.py:Class'")
             kinds[name] = resolve(name, Attacker, BUILT_IN)
-    opener = Opener(bits.shape[1:])
+    opener = Opener((length,))
     opener.prepare(learn.messages, learn.images)
     kinds |= {"Opener": (Opener, None)} if opener.opens else {}
     work = {(seed, name): kind.cost + 1 for name, (kind, _) in kinds.items()}
@@ -118,13 +120,13 @@ def _measure(images: Any, attackers: Sequence[str] | str | None, seed: int, **gi
         floors["FY"] < floors["F0"]
     )
     return {
-        "bits": bits.shape[1],
+        "bits": length,
         "psnr": float(psnr.mean()),
         "psnr_ci": [float(psnr.mean() - half), float(psnr.mean() + half)],
         "ssim": float(scored["ssim"].mean()),
         "F0": floors["F0"],
         "FY": None if classes is None else floors["FY"],
-        "linkage": wire.linkage(bits[test], again[test]),
+        "linkage": linkage,
         "encoded_again": given["again"] is not None,
         "attacker": strongest,
         "dev_psnr": on_dev,

@@ -115,8 +115,8 @@ class _Trainer:
             with autocast():
                 loss = self.loss(*batch)
             loss.backward()
+            self.optimiser.step()
         self.first = loss.detach().clone() if self.first is None else self.first
-        self.optimiser.step()
         self.optimiser.zero_grad()
         self.total += loss.detach()
 
