@@ -105,6 +105,7 @@ for plan, cache, saved in (notebook.of_seed(run, each) for each in run.to_score(
     run_probes(plan, cache, saved, labels)
     scored = tables.SeedScores(per_image(plan, cache, saved, labels), facts.of_seed(saved, labels))
     (scored.compact() if run.study.compact_scores else scored).save(run.folder)
+    run.note_files(plan.data.test_files)
 
 # %%
 seeds = tables.load_seeds(run.inputs)

@@ -24,7 +24,7 @@ import torchvision
 from PIL import Image
 
 from equalbits import datasets
-from equalbits.datasets import cifar10, own
+from equalbits.datasets import cifar10, folders, own
 from equalbits.datasets.copies import drop_repeats
 from equalbits.files import Refusal
 
@@ -328,7 +328,7 @@ def test_a_folder_that_cannot_be_split_is_refused_by_name(root, counts, message)
 
 def test_too_many_files_are_refused_before_any_is_decoded(root, monkeypatch):
     fill(root, {"a": 3, "b": 3})
-    monkeypatch.setattr(own, "MAX_IMAGES", 5)
+    monkeypatch.setattr(folders, "MAX_IMAGES", 5)
     with pytest.raises(Refusal, match="limit of 5"):
         datasets.fingerprint(str(root))
 

@@ -18,18 +18,31 @@ from equalbits.files import Refusal, digest, sha256
 from equalbits.study.settings import NAMED
 
 
-def load(source: str, grouped: bool = True, size: Size = SMALL) -> Dataset:
-    """One of NAMED, a folder of class folders or an .npz. Near copies among one's own images are `grouped`."""
+def load(
+    source: str, grouped: bool = True, size: Size = SMALL, attributes: str | None = None, group: str | None = None
+) -> Dataset:
+    """One of NAMED, a folder of class folders, a table or an .npz.
+
+    Among one's own images, near copies are `grouped`, and so are those with the same value in the column `group`.
+    """
     if source in NAMED:
+        if attributes or group:
+            raise Refusal(f"{source} is used as published, and has no columns. Remove `attributes` and `group`.")
         data = _stored(source, lambda: named.download(source, None))
         (train, notes), (test, _) = as_images(data.train_images, size), as_images(data.test_images, size)
         return dataclasses.replace(data, train_images=train, test_images=test, notes=data.notes + notes)
-    code, path = [sha256(file) for file in sorted(Path(__file__).parent.glob("*.py"))], Path(source)
-    key = f"{fingerprint(source)[:32]}-{digest(code, PIL.__version__, grouped, size)[:8]}"
-    data = _stored(key, lambda: (own.from_folder if path.is_dir() else own.from_npz)(path, size, grouped))
-    if ignored := path.is_dir() and own.listing(path)[1]:  # no part of the fingerprint, so their note is not stored
+    code = [sha256(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
+    key = f"{fingerprint(source, attributes)[:32]}-{digest(code, PIL.__version__, grouped, size, group)[:8]}"
+    found = own.listing(Path(source), attributes)
+    data = _stored(
+        key,
+        lambda: own.split(
+            own.from_files(found, size, group) if found else own.from_npz(Path(source), size, group), grouped
+        ),
+    )
+    if found and found.ignored:  # these are no part of the fingerprint, so their note is not stored
         data.notes.append(
-            f"These files are not images, or lie outside the folders in use, and were ignored: {few(ignored)}."
+            f"These files are not images, or lie outside the folders in use, and were ignored: {few(found.ignored)}."
         )
     return data
 
@@ -44,17 +57,18 @@ def fetch(origin: str | None = None, name: str = "cifar10") -> Path:
     return _file(name)
 
 
-def fingerprint(source: str) -> str:
+def fingerprint(source: str, attributes: str | None = None) -> str:
     """What a source holds, wherever it lies: its name, or a digest of its contents and relative names."""
     if source in NAMED:
         return source
     if not Path(source).exists():
-        raise Refusal(f"There are no images at {source}. Give a folder, an .npz or one of {', '.join(NAMED)}.")
+        raise Refusal(f"There are no images at {source}. Give a folder, a table, an .npz or one of {', '.join(NAMED)}.")
     try:
-        if not Path(source).is_dir():
+        if not (found := own.listing(Path(source), attributes)):
             return sha256(Path(source))
-        files, _ = own.listing(Path(source))
-        return digest([(name, sha256(path)) for name, path, *_ in files])
+        return digest(
+            [(name, sha256(path)) for name, path, *_ in found.files], found.attributes and found.attributes.rows
+        )
     except OSError as error:
         raise Refusal(f"Cannot read {error.filename} ({error.strerror}). Make it readable or remove it.") from error
 
@@ -84,7 +98,9 @@ def _stored(key: str, make: Callable[[], Dataset]) -> Dataset:
             arrays = {name: value for name, value in vars(data).items() if isinstance(value, np.ndarray)}
             if key == "cifar10":
                 cifar10.check(arrays)
-            store.write(path, key, arrays, {"classes": data.classes, "notes": data.notes})
+            store.write(
+                path, key, arrays, {"classes": data.classes, "notes": data.notes, "test_files": data.test_files}
+            )
             return data
     except OSError as error:
         raise Refusal(f"Cannot write {path} ({error}). Make room, or set EQUALBITS_DATA to another folder.") from error

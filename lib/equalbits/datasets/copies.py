@@ -1,10 +1,11 @@
-"""Repeats, near copies such as the shots of a burst or a photo saved twice, and splits that keep them together."""
+"""Finding repeats, and near copies such as the shots of a burst or a photo saved twice."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from equalbits.datasets.groups import linked
 from equalbits.datasets.images import few
 
 # Distances are 1 − cosine between thumbnails, without their own mean colour and without what all images share.
@@ -53,8 +54,6 @@ def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.RandomState) ->
 
 def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """For each image, the first row of its group of near copies; and notes."""
-    from scipy.sparse import coo_array, csgraph
-
     points, rng, count = _thumbnails(images), np.random.RandomState(0), len(images)
     sample = points[rng.permutation(count)[:512]]
     usual = np.concatenate(
@@ -63,11 +62,8 @@ def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, lis
     limits, groups = (FAR_NEARER * usual).clip(SAME, NEAR), np.arange(count)
     for rows in (b for _ in range(TREES if count > BLOCK else 1) for b in _blocks(points, np.arange(count), rng)):
         near = 1 - points[rows] @ points[rows].T < np.minimum.outer(limits[rows], limits[rows])
-        first, second = (groups[rows[side]] for side in np.nonzero(near))
-        links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-        groups = csgraph.connected_components(links, directed=False)[1][groups]
-    groups, notes = _first_rows(groups), []
-    owners, sizes = labels[groups], np.bincount(groups, minlength=count)
+        groups = linked(groups, *(rows[side] for side in np.nonzero(near)))
+    owners, sizes, notes = labels[groups], np.bincount(groups, minlength=count), []
     crowded = [
         label
         for label in np.unique(labels)
@@ -85,20 +81,3 @@ def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, lis
         kept = f"{np.isin(groups, shared).sum():,} images are near copies, in {len(shared):,} groups"
         notes.append(f"{kept}. Each group stays on one side of every split.")
     return groups, notes
-
-
-def _first_rows(groups: np.ndarray) -> np.ndarray:
-    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
-    return firsts[places]
-
-
-def cut(shuffled: np.ndarray, groups: np.ndarray, shares: Sequence[tuple[int, int]]) -> list[np.ndarray]:
-    """Cut some groups, in this order, where these fractions of their images end. Returns each piece's sorted rows.
-
-    `groups` gives each image the first row of its group, and `shuffled` lists such rows. No piece is empty.
-    """
-    ends, places = np.bincount(groups)[shuffled].cumsum(), [0]
-    for left, (numerator, denominator) in zip(range(len(shares), 0, -1), shares, strict=True):
-        place = int(ends.searchsorted(ends[-1] * numerator // denominator, side="right"))
-        places.append(min(max(place, places[-1] + 1), len(shuffled) - left))
-    return [np.flatnonzero(np.isin(groups, piece)) for piece in np.split(shuffled, places[1:])]

@@ -15,5 +15,6 @@ class Dataset:
     test_labels: np.ndarray
     classes: list[str]
     notes: list[str]  # file names stand only after a colon, where a record cuts the note
-    train_groups: np.ndarray | None = None  # the first row among each training image's near copies
+    train_groups: np.ndarray | None = None  # the first row in each training image's group
     test_groups: np.ndarray | None = None
+    test_files: list[str] | None = None

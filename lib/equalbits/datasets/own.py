@@ -1,84 +1,96 @@
-"""People's own images, from a folder of class folders or from an .npz, with a test set held out."""
+"""People's own images, from a folder, a table or an .npz, with a test set held out."""
 
-import os
-import re
-import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from equalbits.datasets import copies
+from equalbits.datasets import copies, folders, table
 from equalbits.datasets.dataset import Dataset
-from equalbits.datasets.images import MAX_IMAGES, Size, as_images, as_labels, few, read_files, read_npz
+from equalbits.datasets.groups import any_shared, deal, linked, of_values
+from equalbits.datasets.images import Size, as_images, as_labels, few, read_files, read_npz
 from equalbits.files import Refusal
 
 MAX_CLASSES, MIN_PER_CLASS = 1000, 10
-TRAIN_FOLDERS, TEST_FOLDERS = ("train", "training"), ("test", "testing", "val", "valid", "validation")
-CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
-    *(".ppm", ".pgm", ".pbm", ".pnm"),
-    # Pillow lacks these. They count as images so that they are refused, not skipped.
-    *(".heic", ".heif", ".jxl", ".svg", ".exr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf"),
-}
 
 
-def listing(root: Path) -> tuple[list[tuple[str, Path, str, bool]], list[str]]:
-    """Each image as (relative name, path, class, is for testing), test images first; and the names of other files."""
-    folders = {path.name.lower(): path for path in _entries(root) if path.is_dir()}
-    for name, path in sorted(folders.items()) if len(folders) <= 4 else ():  # seg_train/ of class folders is train/
-        words = [word for word in re.split("[^a-z]", name) if word in TRAIN_FOLDERS + TEST_FOLDERS]
-        if words and words[0] not in folders and any(inner.is_dir() for inner in _entries(path)):
-            folders[words[0]] = folders.pop(name)
-    train = next((folders[name] for name in TRAIN_FOLDERS if name in folders), None)
-    test = next((folders[name] for name in TEST_FOLDERS if name in folders), None)
-    if not train or (not test and len(folders) > 1):  # beside bus/ and car/, train/ is a class
-        train, test = root, None
-    sides = [test, train] if test else [train]
-    classes = [folder for side in sides for folder in _entries(side) if folder.is_dir()]
-    if flat := [side for side in sides if not any(folder.parent == side for folder in classes)]:
-        raise Refusal(f"{flat[0]} has no class folders. Put the images of each class in a subfolder of their own.")
-    files, ignored, waiting = [], [], _entries(root)
-    top, depth, known = len(root.parts), len(train.parts) + 1, {folder.parts for folder in classes}
-    for path in waiting:  # grows as folders are opened
-        name = _text("/".join(path.parts[top:]))
-        if path.is_dir():
-            waiting += _entries(path)
-        elif path.suffix.lower() in SUFFIXES and path.parts[:depth] in known:
-            files.append((name, path, _text(path.parts[depth - 1]), path.parts[: depth - 1] != train.parts))
-        else:
-            ignored.append(name)
-        if len(waiting) > MAX_IMAGES:
-            raise Refusal(f"{root} holds more than the limit of {MAX_IMAGES:,} files. Choose a part of it.")
-    filled = {label for _, _, label, is_test in files if not is_test}
-    if empty := sorted({_text(folder.name) for folder in classes} - filled):
-        raise Refusal(f"These classes of {root} have no training images: {few(empty)}. Fill or remove their folders.")
-    if test and not any(is_test for *_, is_test in files):
-        raise Refusal(f"The class folders of {test} hold no images. Fill them, or remove it to have some held out.")
-    return sorted(files, key=lambda file: (not file[3], file[0], file[1])), sorted(ignored)
+@dataclass
+class Listing:
+    """Image files, test images first, with the table that describes them and the names of files that are not used."""
+
+    files: list[tuple[str, Path, str, bool]]  # name, path, class, and whether it is for testing
+    attributes: table.Table | None
+    ignored: list[str]
 
 
-def _entries(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() not in CLUTTER]
+@dataclass
+class Collection:
+    """Images before they are split. The first `given` are for testing, and `values` are those of the `group` column."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    classes: list[str]
+    names: Sequence[str]
+    given: int
+    values: list[str]
+    notes: list[str]
 
 
-def _text(name: str) -> str:
-    """A file's name, the same on every file system."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+def listing(source: Path, attributes: str | None) -> Listing | None:
+    """The files of a folder or a table. An .npz has none."""
+    if source.is_dir():
+        (files, ignored), described = folders.listing(source), table.read(Path(attributes)) if attributes else None
+        classes = {name: label for name, _, label, _ in files}
+        if described and (absent := [name for name in described.rows if name not in classes and name not in ignored]):
+            raise described.refusal(absent, f"these are not in {source.name}; give paths from that folder")
+        stated = described.column("label") if described and "label" in described.columns else {}
+        other = [
+            name
+            for name, label in stated.items()
+            if label and table.loosely(label) != table.loosely(classes.get(name, label))
+        ]
+        if described and other:
+            raise described.refusal(
+                other, "these labels are not their folders' names; to go by the table, give it as `data`"
+            )
+        return Listing(files, described, ignored)
+    if attributes:
+        raise Refusal("`attributes` goes with a folder. A table given as `data`, or an .npz, holds its own columns.")
+    if source.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return None
+    described = table.read(source)
+    files = [(name, source.parent / name, label, False) for name, label in sorted(table.labels(described).items())]
+    if absent := [name for name, path, *_ in files if not path.is_file()]:
+        raise described.refusal(absent, "these files are not there; give paths from the table's folder")
+    return Listing(files, described, [])
 
 
-def from_folder(root: Path, size: Size, grouped: bool) -> Dataset:
-    names, paths, class_names, is_test = zip(*listing(root)[0], strict=True)
+def from_files(found: Listing, size: Size, group: str | None) -> Collection:
+    names, paths, class_names, is_test = zip(*found.files, strict=True)
+    if group and not found.attributes:
+        raise Refusal(f"`group: {group}` names a column. Give the table that has it as `attributes`.")
+    column = found.attributes.column(group) if found.attributes and group else None
     labels, classes = as_labels(np.array(class_names), len(names))
     _check_classes(labels[~np.array(is_test)], classes)  # before the slow part
     images, notes = read_files(paths, names, size)
-    return _split(images, labels, sum(is_test), names, classes, notes, grouped)
+    values = [] if column is None else [column.get(name, "") for name in names]
+    return Collection(images, labels, classes, names, sum(is_test), values, notes)
 
 
-def from_npz(path: Path, size: Size, grouped: bool) -> Dataset:
+def _array_column(arrays: dict[str, np.ndarray], path: Path, name: str | None, prefix: str, count: int) -> list[str]:
+    if not name:
+        return []
+    if (column := arrays.get(prefix + name)) is None or column.size != count:
+        raise Refusal(f"{path.name} needs an array {prefix}{name}, with one value for each of its {count:,} images.")
+    return ["" if value != value else str(value) for value in column.ravel().tolist()]  # NaN is an empty cell
+
+
+def from_npz(path: Path, size: Size, group: str | None) -> Collection:
     arrays = read_npz(path)
-    keys = {"images", "labels"} | ({"test_images", "test_labels"} if any("test" in key for key in arrays) else set())
+    keys = {"images", "labels"} | (
+        {"test_images", "test_labels"} if any("test" in key for key in arrays if key != group) else set()
+    )
     if missing := sorted(keys - set(arrays)):
         cure = "Save images and labels, and for a test set of your own also test_images and test_labels."
         raise Refusal(f"{path} lacks {few(missing)}; it holds {few(sorted(arrays)) or 'nothing'}. {cure}")
@@ -86,8 +98,9 @@ def from_npz(path: Path, size: Size, grouped: bool) -> Dataset:
     labels, classes = as_labels(arrays["labels"], len(images))
     _check_classes(labels, classes)
     names = [f"images[{index}]" for index in range(len(images))]
+    values = _array_column(arrays, path, group, "", len(images))
     if "test_images" not in keys:
-        return _split(images, labels, 0, names, classes, notes, grouped)
+        return Collection(images, labels, classes, names, 0, values, notes)
     test_images, test_notes = as_images(arrays["test_images"], size)
     test_labels, test_classes = as_labels(arrays["test_labels"], len(test_images))
     if unknown := [name for name in test_classes if name not in classes]:
@@ -95,35 +108,39 @@ def from_npz(path: Path, size: Size, grouped: bool) -> Dataset:
     labels = np.concatenate([np.array([classes.index(name) for name in test_classes])[test_labels], labels])
     names = [f"test_images[{index}]" for index in range(len(test_images))] + names
     notes += [note for note in test_notes if note not in notes]
-    return _split(np.concatenate([test_images, images]), labels, len(test_images), names, classes, notes, grouped)
+    values = _array_column(arrays, path, group, "test_", len(test_images)) + values
+    return Collection(np.concatenate([test_images, images]), labels, classes, names, len(test_images), values, notes)
 
 
-def _split(
-    images: np.ndarray,
-    labels: np.ndarray,
-    given: int,
-    names: Sequence[str],
-    classes: list[str],
-    notes: list[str],
-    grouped: bool,
-) -> Dataset:
-    """Drop repeats, then test on the first `given` images or, if there are none, on a sixth of each class."""
-    kept, repeats = copies.drop_repeats(images, names)
-    images, labels, rows, given = images[kept], labels[kept], np.arange(len(kept)), int((kept < given).sum())
-    _check_classes(labels[given:], classes, repeats)
-    groups, near = copies.near_copies(images, labels) if grouped else (rows, [])
-    test, notes = rows[:given], notes + repeats + near
-    if not given:
+def split(whole: Collection, near: bool) -> Dataset:
+    """Drop repeats, then test on the given images or else on a sixth of each class. `near` copies form groups."""
+    kept, repeats = copies.drop_repeats(whole.images, whole.names)
+    images, labels, classes, rows = whole.images[kept], whole.labels[kept], whole.classes, np.arange(len(kept))
+    test = rows[kept < whole.given]
+    _check_classes(labels[len(test) :], classes, repeats)
+    groups, said = copies.near_copies(images, labels) if near else (rows, [])
+    if whole.values:
+        values = np.array([table.loosely(whole.values[row]) for row in kept])
+        known = rows[values != ""]
+        groups = linked(groups, known, known[of_values(values[known])])
+        said.append(f"The images form {len(np.unique(groups)):,} groups, and each stays on one side of every split.")
+        said += [f"{len(rows) - len(known):,} images have no group, and count as one each."] * (len(known) < len(rows))
+    if not whole.given:
         shuffled = np.random.RandomState(0).permutation(np.unique(groups))  # NumPy never changes this stream
-        members = [shuffled[labels[shuffled] == label] for label in range(len(classes))]
-        test = np.sort(np.concatenate([copies.cut(each, groups, [(1, 6)])[0] for each in members]))
-        notes.append(f"A sixth of each class ({len(test):,} images) was held out for testing, with a fixed seed.")
+        if any_shared(groups):
+            test = deal(shuffled, groups, labels, (1 / 6, 5 / 6))[0]
+        else:
+            members = [shuffled[labels[shuffled] == label] for label in range(len(classes))]
+            test = np.sort(np.concatenate([each[: len(each) // 6] for each in members]))
+        share = "About a sixth" if any_shared(groups) else "A sixth"
+        said.append(f"{share} of each class ({len(test):,} images) was held out for testing, with a fixed seed.")
     train = np.flatnonzero(~np.isin(groups, groups[test]))
     if dropped := len(rows) - len(train) - len(test):
-        notes.append(f"{dropped:,} training images were dropped, as near copies of the given test images.")
-    _check_classes(labels[train], classes, repeats + near)
-    within = (side.searchsorted(groups[side]) for side in (train, test))
-    return Dataset(images[train], labels[train], images[test], labels[test], classes, notes, *within)
+        said.append(f"{dropped:,} training images were dropped, as near copies of test images or in groups with them.")
+    _check_classes(labels[train], classes, repeats + said)
+    sides, notes = (images[train], labels[train], images[test], labels[test]), whole.notes + repeats + said
+    within = (train.searchsorted(groups[train]), test.searchsorted(groups[test]))
+    return Dataset(*sides, classes, notes, *within, [whole.names[row] for row in kept[test]])
 
 
 def _check_classes(train_labels: np.ndarray, classes: list[str], notes: Sequence[str] = ()) -> None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equalbits.datasets import copies
 from equalbits.datasets.dataset import Dataset
+from equalbits.datasets.groups import any_shared, deal
+from equalbits.datasets.images import few
+from equalbits.files import Refusal
 
 MEMBERS = 5000  # images in each of the membership probe's four groups
 
@@ -16,19 +18,19 @@ MEMBERS = 5000  # images in each of the membership probe's four groups
 class Split:
     images: np.ndarray  # uint8, (n, height, width, 3)
     labels: np.ndarray | None
-    groups: np.ndarray | None = None  # equal for near copies; None if there are none
+    groups: np.ndarray | None = None  # equal for images that belong together; None if none do
 
     @classmethod
     def of(cls, images: np.ndarray, labels: np.ndarray | None, groups: np.ndarray | None) -> "Split":
-        return cls(images, labels, groups if groups is not None and len(np.unique(groups)) < len(groups) else None)
+        return cls(images, labels, groups if any_shared(groups) else None)
 
 
 def stratify(labels: np.ndarray, rng: np.random.Generator, groups: np.ndarray | None = None) -> list[np.ndarray]:
-    """Sorted row numbers of task, dev and aux: each class is shuffled in turn and cut 70/10/20, between groups."""
-    groups = np.arange(len(labels)) if groups is None else groups
-    firsts = np.unique(groups)
-    shuffled = [rng.permutation(firsts[labels[firsts] == label]) for label in np.unique(labels[firsts])]
-    cuts = [copies.cut(rows, groups, [(7, 10), (8, 10)]) for rows in shuffled]
+    """Sorted row numbers of task, dev and aux: each class is shuffled in turn and cut 70/10/20, between any groups."""
+    if groups is not None and any_shared(groups):
+        return deal(rng.permutation(np.unique(groups)), groups, labels, (0.7, 0.1, 0.2))
+    shuffled = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+    cuts = [np.split(rows, [len(rows) * 7 // 10, len(rows) * 8 // 10]) for rows in shuffled]
     return [np.sort(np.concatenate(part)) for part in zip(*cuts, strict=True)]
 
 
@@ -46,6 +48,13 @@ class Data:
             Split.of(dataset.train_images[part], dataset.train_labels[part], None if groups is None else groups[part])
             for part in rows
         )
+        if unseen := [
+            dataset.classes[label] for label in np.setdiff1d(dataset.train_labels, dataset.train_labels[rows[0]])
+        ]:
+            raise Refusal(
+                f"These classes lie in so few groups that none was left to train on: {few(unseen)}. Add more."
+            )
+        self.test_files = dataset.test_files
         self.test = Split.of(dataset.test_images.copy(), None, dataset.test_groups)
         self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
         sizes = {name: len(getattr(self, name).images) for name in ("task", "dev", "aux", "test")}

@@ -18,6 +18,7 @@ from equalbits.attackers.floors import floor
 from equalbits.attackers.mlp import principal_components
 from equalbits.codecs import wire
 from equalbits.datasets import copies
+from equalbits.datasets.groups import any_shared, deal
 from equalbits.datasets.images import as_images, as_labels, few, read_npz
 from equalbits.files import Refusal
 from equalbits.study.plugins import blamed, resolve
@@ -83,7 +84,9 @@ def _measure(images: Any, attackers: Sequence[str] | str | None, seed: int, **gi
         raise Refusal(f"There are {len(kept)} distinct images. Pass at least {MIN_IMAGES}, and better 10,000.")
     groups, near = copies.near_copies(pictures[kept], 0 * kept)
     order, notes = np.random.default_rng(abs(seed)).permutation(np.unique(groups)), notes + repeats + near
-    own, dev, test = (kept[rows] for rows in copies.cut(order, groups, [(7, 10), (8, 10)]))
+    plain = np.split(order, [len(order) * 7 // 10, len(order) * 8 // 10])
+    cut = deal(order, groups, 0 * kept, (0.7, 0.1, 0.2)) if any_shared(groups) else plain
+    own, dev, test = (kept[rows] for rows in cut)
     learn, choose, report = (Pairs(resident(bits[rows]), resident(pictures[rows])) for rows in (own, dev, test))
     length, linkage = bits.shape[1], wire.linkage(bits[test], again[test])
     del bits, again  # the parts are copies, and the whole may be gigabytes

@@ -79,7 +79,7 @@ def merge(places: list[Path], out: str) -> None:
         manifest = Manifest(run.folder, files.digest(first.identity), first.manifest["cores"])
         graph = steps.graph(run.study)
         for part in joined:
-            for pattern in ("study.json", "freeze.json", "preregistration.md", "*/**/*"):
+            for pattern in ("study.json", "freeze.json", "preregistration.md", "test_files.json", "*/**/*"):
                 part.copy(pattern, run.folder)
             manifest.inherit(part.manifest)
         for step in (step for step in graph if step.startswith("seed-")):

@@ -38,6 +38,7 @@ def _review(folder: Path, stage: str, out: str) -> Run:
     study = Study.stored(settings, folder / "code")
     if study.data not in NAMED:  # a record holds no data set, so one's own is looked for in the current directory
         study.data = str(Path(settings["data"]).resolve())
+        study.attributes = study.attributes and str(Path(settings["attributes"]).resolve())
         if stage < paths.STATS and not Path(study.data).exists():
             raise Refusal(f"This record was made from {settings['data']}. Put that in the current directory.")
     if study.pool:

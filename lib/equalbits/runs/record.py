@@ -59,6 +59,7 @@ def of_seed(run: Path, study: "Study", seed: int) -> list[Path]:
     names += [f"scores/seed-{seed}.{ending}" for ending in ("npz", "json")]
     if (run / ".merged.json").exists() or (run / f".stamps/seed-{seed}/{paths.STATS}.json").exists():
         names.append(f"seed-{seed}/{paths.STATS}.ipynb")
+    names += ["test_files.json"] if study.publishes == "all" else []
     kept = seed == study.seeds[0] and study.keep_weights and study.publishes == "all"
     places = ["client", *(f"codecs/{paths.slug(arm)}" for arm in study.primary)] if kept else []
     return [

@@ -88,8 +88,14 @@ class Run:
         else:
             (self.folder / "pooled.json").unlink(missing_ok=True)
 
+    def note_files(self, names: list[str] | None) -> None:
+        """Keep the name of the file behind each scored row, for images that have one."""
+        path = self.folder / "test_files.json"
+        files.write_json(path, names) if names else path.unlink(missing_ok=True)
+
     def _dataset(self) -> datasets.Dataset:
-        return datasets.load(self.study.data, not self.study.published, tuple(self.study.size))
+        study = self.study
+        return datasets.load(study.data, not study.published, tuple(study.size), study.attributes, study.group)
 
     def data(self, split_seed: int) -> Data:
         """The last split is kept, since seeds often share it."""
@@ -118,7 +124,7 @@ class Run:
             "plan": study.preregistration and files.sha256(Path(study.preregistration)),
             "parameters": files.digest(study.public()),
             "code": files.digest(sources.whole(), [code.digest for code in self.own_code()]),
-            "data": files.digest(datasets.fingerprint(study.data)),
+            "data": files.digest(datasets.fingerprint(study.data, study.attributes)),
         }
 
     def check_folder(self) -> None:

@@ -146,6 +146,8 @@ class Study(Settings):
         list[SeedNumber], BeforeValidator(_listed), Field(min_length=1, max_length=100), AfterValidator(_distinct)
     ]
     data: Annotated[str, AfterValidator(_source)] = "cifar10"
+    attributes: Annotated[str, AfterValidator(_beside)] | None = None
+    group: str | None = None
     size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] = [32, 32]
     split: SeedNumber | Literal["per-seed"] = PUBLISHED_SPLIT
     network: NetworkSettings = NetworkSettings()
@@ -310,7 +312,12 @@ class Study(Settings):
     def public(self) -> dict[str, Any]:
         """The settings with every path cut to its last part, as runs and records show them."""
         study = self.model_dump(mode="json")
-        slots = [(study, "data"), (study, "preregistration"), *([(study["pool"], "record")] if self.pool else [])]
+        slots = [
+            (study, "data"),
+            (study, "attributes"),
+            (study, "preregistration"),
+            *([(study["pool"], "record")] if self.pool else []),
+        ]
         for settings, key in slots:
             settings[key] = settings[key] and Path(settings[key]).name
         for group, key in (("arms", "codec"), ("attackers", "model")):
