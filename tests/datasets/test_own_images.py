@@ -61,6 +61,12 @@ def test_the_shots_of_a_scene_stay_on_one_side_of_every_split(workshop, given):
     assert given or len(np.unique(data.test.groups)) == 10
 
 
+def test_a_long_burst_is_one_group():
+    scenes = tiny.images(1, 100)[0]
+    burst = (scenes[:1] + np.random.default_rng(0).integers(0, 12, (60, 32, 32, 3))).astype(np.uint8)
+    assert copies.near_copies(np.concatenate([scenes, burst]), np.zeros(160))[0].tolist() == [*range(100), *[0] * 60]
+
+
 def test_a_class_of_one_scene_is_still_split_and_the_report_says_so(workshop):
     scenes, labels = tiny.images(2, 1)
     shots = (scenes.repeat(30, 0) + np.random.default_rng(0).integers(0, 12, (60, 32, 32, 3))).astype(np.uint8)
@@ -112,6 +118,27 @@ def test_a_copy_that_is_not_there_is_refused_even_with_a_full_cache():
 def figures(folder):
     cells = (cell for path in folder.rglob("0*.ipynb") for cell in files.read_json(path)["cells"])
     return {output["metadata"].get("name"): output["data"] for cell in cells for output in cell.get("outputs", [])}
+
+
+def test_a_path_among_a_codecs_options_is_cut_to_its_last_part(workshop):
+    Path("a.py").write_text(
+        "from equalbits.codecs import Label\nclass A(Label):\n  def __init__(self, s, t): super().__init__(s)"
+    )
+    arms = "arms: {A: {codec: a.py:A, options: {t: /srv/ward_é7/table.npy}}, LAB: }"
+    Path("mine.yml").write_text(STUDY.replace("photos", "images.npz").replace("arms: [TOPK@8, LAB]", arms) + QUICK)
+    tiny.run_here("mine.yml")
+    assert cli.main(["seal", "mine.yml", "--to", "kept"]) == 0
+    assert not [path for path in Path("kept").rglob("*.*") if b"/ward" in path.read_bytes()]
+    assert tables.read(Path("kept"), "arms").format[0] == '{"t": "table.npy"}'
+
+
+def test_near_copies_in_different_classes_and_brighter_ones_on_a_fixed_background_are_found():
+    scenes = tiny.images(1, 40)[0] // 2
+    assert copies.near_copies(scenes.repeat(2, 0), np.arange(80) % 2)[0].tolist() == (np.arange(80) // 2 * 2).tolist()
+    fixed = scenes[:1].repeat(40, 0)
+    fixed[:, 8:16, 8:16] = scenes[:, ::4, ::4]
+    groups = copies.near_copies(np.concatenate([fixed, (fixed * 1.3).astype(np.uint8)]), np.zeros(80))[0]
+    assert groups.tolist() == [*range(40)] * 2
 
 
 def test_a_record_of_ones_own_images_holds_only_what_its_owner_allows(workshop, capsys):

@@ -74,6 +74,14 @@ def test_a_message_that_is_an_image_file_leaks_what_opening_it_shows(kind, heade
     assert result["attacker"] == "Opener" and result["psnr"] == pytest.approx(shown.mean(), abs=0.5)
 
 
+def test_a_squashed_file_is_stretched_back(monkeypatch):
+    monkeypatch.setattr(attack, "MIN_STEPS", 1)
+    wide = tiny.images(1, 100)[0].repeat(2, 2)
+    files = np.stack([np.frombuffer(saved(image[:, ::2], "BMP"), np.uint8) for image in wide])
+    result = equalbits.measure(wide, np.unpackbits(files, axis=1), attackers="Opener")
+    assert result["psnr"] > result["F0"] + 10
+
+
 def test_near_copies_add_no_leakage(monkeypatch):
     monkeypatch.setattr(attack, "MIN_STEPS", 60)
     rng, scenes = np.random.default_rng(0), tiny.images(1, 40)[0]

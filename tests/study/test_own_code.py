@@ -8,6 +8,7 @@ import pytest
 import tiny
 from equalbits.analysis import tables
 from equalbits.files import Refusal
+from equalbits.runs import preflight
 from equalbits.runs.cache import Cache
 from equalbits.runs.run import Run
 
@@ -108,6 +109,19 @@ def test_each_codec_has_its_own_helpers_and_an_edit_to_one_is_noticed(workshop, 
     assert Cache(run, guess=True).plan.bits("B") == 3
     with pytest.raises(Refusal, match="its code changed"):
         run.check_freeze()
+
+
+def test_a_helper_may_be_imported_while_encoding(workshop):
+    codec = COUNTED.format(top="COUNT = 2", inner="").replace("return features[", "import late; return features[")
+    write(**{"codec.py": codec, "late.py": ""})
+    preflight.check(run := study("A: {codec: codec.py:Counted}, LAB: "))
+    assert [path.name for path in run.own_code()[0].files] == ["codec.py", "late.py"]
+
+
+def test_a_helper_that_a_standard_module_would_hide_is_refused(workshop):
+    write(**{"codec.py": COUNTED.format(top="from statistics import *", inner=""), "statistics.py": "COUNT = 1"})
+    with pytest.raises(Refusal, match=r"statistics\.py has the name of one of Python's own modules"):
+        study("A: {codec: codec.py:Counted}, LAB: ").identity()
 
 
 def test_a_helper_that_cannot_be_watched_is_refused(workshop):

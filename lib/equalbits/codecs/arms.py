@@ -157,8 +157,9 @@ class Arm:
             }
 
     def transmit(self, features: Tensor) -> wire.Messages:
-        fields = infer(self.codec.encode, features).cpu().numpy()
-        return wire.Messages(wire.pack(fields, self.codec.widths), self.codec.widths, len(fields))
+        with self.blamed():
+            fields = infer(self.codec.encode, features).cpu().numpy()
+            return wire.Messages(wire.pack(fields, self.codec.widths), self.codec.widths, len(fields))
 
     def _check_alone(self, features: Tensor) -> None:
         """A saved copy must read the same from the bits, and no image may lean on the rest of its batch."""

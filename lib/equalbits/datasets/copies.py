@@ -35,11 +35,14 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     chunks = np.array_split(images, -(-count // 1024))
     small = np.concatenate([np.add.reduceat(np.add.reduceat(c, rows, 1, np.float32), columns, 2) for c in chunks])
     small /= areas
-    small -= small.mean(0)
     small -= small.mean((1, 2), keepdims=True)
-    small = small.reshape(count, -1)
-    small /= np.linalg.norm(small, axis=1, keepdims=True).clip(1)
-    return small
+    return small.reshape(count, -1)
+
+
+def _without_shared(points: np.ndarray) -> np.ndarray:
+    """Take out the mean image, at whatever brightness each has it."""
+    shared = points.mean(0)
+    return points - np.outer(points @ shared / max(1.0, float(shared @ shared)), shared)
 
 
 def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.RandomState) -> Iterator[np.ndarray]:
@@ -52,23 +55,31 @@ def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.RandomState) ->
         yield from _blocks(points, half, rng)
 
 
-def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """For each image, the first row of its group of near copies; and notes."""
-    points, rng, count = _thumbnails(images), np.random.RandomState(0), len(images)
-    sample = points[rng.permutation(count)[:512]]
-    usual = np.concatenate(
-        [np.quantile(1 - c @ sample.T, OTHERS, axis=1) for c in np.array_split(points, -(-count // BLOCK))]
-    )
-    limits, groups = (FAR_NEARER * usual).clip(SAME, NEAR), np.arange(count)
+def _join(
+    groups: np.ndarray, points: np.ndarray, others: float, nearer: float, bounds: tuple[float, float]
+) -> np.ndarray:
+    """Link points that are `nearer` times as far apart as that share of the others, with this limit kept in bounds."""
+    rng, count = np.random.RandomState(0), len(points)
+    points = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1)
+    sample, chunks = points[rng.permutation(count)[:512]], np.array_split(points, -(-count // BLOCK))
+    limits = (nearer * np.concatenate([np.quantile(1 - c @ sample.T, others, axis=1) for c in chunks])).clip(*bounds)
     for rows in (b for _ in range(TREES if count > BLOCK else 1) for b in _blocks(points, np.arange(count), rng)):
         near = 1 - points[rows] @ points[rows].T < np.minimum.outer(limits[rows], limits[rows])
         groups = linked(groups, *(rows[side] for side in np.nonzero(near)))
-    owners, sizes, notes = labels[groups], np.bincount(groups, minlength=count), []
+    return groups
+
+
+def near_copies(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """For each image, the first row of its group of near copies; and notes."""
+    points, count = _thumbnails(images), len(images)
+    groups = _join(np.arange(count), _without_shared(points), OTHERS, FAR_NEARER, (SAME, NEAR))
+    groups = _join(groups, points, 0.5, SAME, (0, SAME))  # a long burst is itself much of the mean image
+    sizes, notes = np.bincount(groups, minlength=count), []
     crowded = [
         label
         for label in np.unique(labels)
-        if len(np.unique(groups[owners == label])) < FEWEST
-        or 2 * sizes[groups[labels == label]].max() > (labels == label).sum()
+        if len(np.unique(groups[labels == label])) < FEWEST
+        or sizes[groups[labels == label]].max() > 2 / 3 * (labels == label).sum()
     ]
     loose = np.isin(groups, groups[np.isin(labels, crowded)]) & (sizes[groups] > 1)
     groups[loose] = np.flatnonzero(loose)

@@ -137,11 +137,14 @@ def _opened(path: Path, name: str) -> Iterator[Image.Image]:
         raise Refusal(f"Cannot read the image {name} ({cause}). Remove it, or replace it by a PNG or JPEG.") from error
 
 
-def from_bytes(content: bytes, size: Size) -> np.ndarray | None:
-    """The image in a file's bytes as uint8 (*size, 3), or None if they hold none."""
+def from_bytes(content: bytes, size: Size, stretch: float = 1) -> np.ndarray | None:
+    """The image in a file's bytes, made `stretch` times as wide, as uint8 (*size, 3); or None if they hold none."""
     try:
         with Image.open(io.BytesIO(content), formats=FILE_FORMATS) as image:
-            return _fit(ImageOps.exif_transpose(image), size)[0] if image.width * image.height <= MAX_PIXELS else None
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            upright = ImageOps.exif_transpose(image)
+            return _fit(upright.resize((round(upright.width * stretch), upright.height)), size)[0]
     except Exception:  # Pillow's decoders raise errors of many kinds
         return None
 

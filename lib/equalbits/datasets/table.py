@@ -92,5 +92,5 @@ def labels(table: Table) -> dict[str, str]:
 
 
 def loosely(value: str) -> str:
-    """A value without what typing and spreadsheets vary: case, spaces, and the .0 of a whole number."""
-    return " ".join(value.casefold().split()).removesuffix(".0")
+    """A value without what typing and spreadsheets vary: case, spaces, a last full stop, and .0 after a number."""
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".0").rstrip(".")

@@ -53,7 +53,7 @@ def _label(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
         )
 
     starts = zip(points, moved(0.05, 0.11), strict=True)
-    texts = [axes.text(*at, name, color=_colour(name), size=7.5, va="center") for name, at in starts]
+    texts = [axes.text(x, y, name, color=_colour(name), size=7.5, va="center") for name, (x, y) in starts]
     dots = [Bbox(corners) for corners in zip(moved(-0.03, -0.03), moved(0.03, 0.03), strict=True)]
     aims = {
         "target_x": places[:, 0],

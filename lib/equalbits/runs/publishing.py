@@ -17,6 +17,23 @@ def _shown(output: dict, pictures: bool) -> bool:
     return pictures if name in PICTURES else name in CHARTS or output.get("data", {}).keys() == {"text/markdown"}
 
 
+def _replaced(text: str, cuts: dict[str, str]) -> str:
+    """Markdown and JSON may have put backslashes before any letter."""
+    for whole, cut in sorted(cuts.items(), key=lambda pair: -len(pair[0])):
+        text = re.sub("".join(rf"\\*{re.escape(letter)}" for letter in whole), lambda _, cut=cut: cut, text)  # type: ignore[misc]
+    return text
+
+
+def _shorten_paths(folder: Path) -> None:
+    """Options are the user's own, and may be paths of their machine. They stand in settings, facts and tables."""
+    study = files.read_json(folder / "study.json")
+    options = json.dumps([study["arms"], study["attackers"]], ensure_ascii=False)
+    found = re.findall(r'"(~?/[^"]+/)[^"/]+/?"', options)
+    cuts = {form: "" for home in found for form in (home, json.dumps(home)[1:-1].replace("\\", ""))}
+    for path in (path for ending in ("json", "csv", "ipynb") if cuts for path in folder.rglob(f"*.{ending}")):
+        files.write(path, _replaced(path.read_text("utf-8"), cuts))
+
+
 def redact(folder: Path, pictures: bool) -> None:
     """Take the names of files, and the pictures unless they are wanted, out of a copy of a run's files."""
     cuts: dict[str, str] = {}
@@ -30,10 +47,8 @@ def redact(folder: Path, pictures: bool) -> None:
         for cell in (cell for cell in notebook["cells"] if "outputs" in cell):
             cell["outputs"] = [output for output in cell["outputs"] if _shown(output, pictures)]
             for data in (output["data"] for output in cell["outputs"] if "text/markdown" in output["data"]):
-                text = "".join(data["text/markdown"])
-                for note, cut in cuts.items():
-                    text = re.sub("".join(rf"\\?{re.escape(letter)}" for letter in note), cut, text)  # as escaped
-                data["text/markdown"] = text
+                data["text/markdown"] = _replaced("".join(data["text/markdown"]), cuts)
         files.write(path, json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
+    _shorten_paths(folder)
     if (folder / f"{paths.VERDICT}.ipynb").exists():
         page.write(folder, files.read_json(folder / "study.json")["name"])

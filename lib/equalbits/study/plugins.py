@@ -39,7 +39,10 @@ def _imports(path: Path, folder: Path) -> Iterator[Path]:
             level, start = getattr(node, "level", 0), getattr(node, "module", None)
             for name in (f"{start}.{alias.name}" if start else alias.name for alias in node.names):
                 homes = [str(path.parents[level - 1])] if level else [str(folder), *sys.path]
-                for part in name.split(".") if level or name.split(".")[0] not in sys.stdlib_module_names else ():
+                standard = not level and name.split(".")[0] in sys.stdlib_module_names
+                if standard and (rival := folder / f"{name.split('.')[0]}.py").exists() and rival != path:
+                    raise ValueError(f"{rival.name} has the name of one of Python's own modules; rename it")
+                for part in () if standard else name.split("."):
                     found = PathFinder.find_spec(part, homes)
                     if not found or any(map(Path(found.origin or "").resolve().is_relative_to, INSTALLED)):
                         break
