@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - pytorch=2.13 # the build is left open, so a machine with a GPU gets CUDA
   - torchvision=0.28
+  - timm=1.0
   - numpy=2.5
   - numba=0.68
   - scipy=1.18

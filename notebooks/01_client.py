@@ -29,11 +29,11 @@ import torch
 from torch.nn import functional
 
 from equalbits import paths
-from equalbits.models import layers, published
+from equalbits.models import SplitModel, layers, published
 from equalbits.models.split import fingerprint, state
 from equalbits.report import figures, show
 from equalbits.runs import notebook
-from equalbits.train import Job, Recipe, device, seeded, train
+from equalbits.train import Job, Loader, Recipe, device, seeded, train
 
 run = notebook.start(paths.CLIENT, study, out)
 plan, cache, saved = notebook.of_seed(run, seed)
@@ -54,9 +54,10 @@ show.table([data.sizes])
 # %% [markdown]
 # ## The network and the cut
 #
-# Pixels are standardised with each channel's mean and SD on task. A *stage* is two 3×3 convolutions, each with
-# BatchNorm and ReLU, and then 2×2 max pooling. There are three stages, then an average over the map and a linear
-# classifier. The table leaves out the ReLUs. MACs are the multiply-accumulates for one image.
+# In the published network, pixels are standardised with each channel's mean and SD on task. A *stage* is two 3×3
+# convolutions, each with BatchNorm and ReLU, and then 2×2 max pooling. There are three stages, then an average over the
+# map and a linear classifier. A pretrained model keeps its own layers and preprocessing, and gets a new classifier. The
+# table leaves out the ReLUs. MACs are the multiply-accumulates for one image.
 
 # %% tags=["show"]
 blank, one = plan.untrained, device.resident(data.dev.images[:1])
@@ -66,30 +67,46 @@ show.table([{"side": side} | row for side, rows in sides.items() for row in rows
 # %% [markdown]
 # ## The recipe
 #
-# The loss is cross-entropy, and SGD has Nesterov momentum 0.9. The rate rises linearly through the warm-up and then
-# falls to zero on a cosine. Each training image is shifted at random by up to an eighth of its side, into a black
-# border. If the study mirrors, half of them are mirrored too.
+# The loss is cross-entropy. The published network learns by SGD with Nesterov momentum 0.9. The rate rises linearly
+# through the warm-up and then falls to zero on a cosine. Each training image is shifted at random by up to an eighth of
+# its side, into a black border. If the study mirrors, half of them are mirrored too.
 
 # %%
-recipe = Recipe("sgd", run.study.network.epochs, rate=0.05, decay=5e-4, warm_up=2)
+from_scratch = Recipe("sgd", run.study.network.epochs, rate=0.05, decay=5e-4, warm_up=2)
 
 
-def job_for(name: str) -> Job:
-    with seeded(plan.seed, name):
-        network = plan.network()
-    network.standardise.fit(data.task.images)
-
+def whole_network(name: str, network: SplitModel) -> Job:
     def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(network(images), labels)
 
-    batches = published.augmented(name, data.task, run.study.mirrors)
-    return Job(
-        name, network, dataclasses.replace(recipe, epochs=run.study.networks[name]), batches, loss, compiled=True
+    network.standardise.fit(data.task.images)
+    recipe = dataclasses.replace(from_scratch, epochs=run.study.networks[name])
+    return Job(name, network, recipe, published.augmented(name, data.task, run.study.mirrors), loss, compiled=True)
+
+
+# %% [markdown]
+# A pretrained model stays frozen, so it sees each image once. Only its new classifier learns, from the pooled features,
+# and the epoch with the lowest log loss on dev is kept.
+
+# %%
+on_features = Recipe("adamw", run.study.network.epochs, rate=3e-3, decay=0.05, batch=32)
+
+
+def classifier_alone(name: str, network: SplitModel) -> Job:
+    (task, labels), dev = (
+        (device.infer(network.embed, s.images), device.resident(s.labels)) for s in (data.task, data.dev)
     )
+
+    def loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(network.tail[-1](features), labels)
+
+    batches = Loader(name, len(task), lambda rows, _: (task[rows], labels[rows]))
+    return Job(name, network.tail[-1], on_features, batches, loss, dev_loss=lambda: loss(*dev).item())
 
 
 # %% tags=["show"]
-show.table([vars(recipe) | {"mirrors": run.study.mirrors}], "optimiser epochs batch rate decay warm_up mirrors")
+used = vars(on_features) if plan.pretrained() else vars(from_scratch) | {"mirrors": run.study.mirrors}
+show.table([used], "optimiser epochs batch rate decay warm_up mirrors")
 
 # %% [markdown]
 # ## Training
@@ -101,10 +118,16 @@ show.table([vars(recipe) | {"mirrors": run.study.mirrors}], "optimiser epochs ba
 # %%
 @cache.fills(cache.network)
 def train_networks(names: list[str]):
-    for job in train(map(job_for, names), plan.seed):
-        right = device.infer(job.model, data.dev.images).argmax(1).cpu().numpy() == data.dev.labels
-        known = {"history": job.history, "dev_accuracy": right.mean(), "client": fingerprint(job.model.client)}
-        yield job.name, state(job.model), known
+    networks = {}
+    for name in names:
+        with seeded(plan.seed, name):
+            networks[name] = plan.network(name)
+    jobs = ((classifier_alone if plan.pretrained(name) else whole_network)(name, networks[name]) for name in names)
+    for job in train(jobs, plan.seed):
+        network = networks[job.name]
+        right = device.infer(network, data.dev.images).argmax(1).cpu().numpy() == data.dev.labels
+        known = {"history": job.history, "dev_accuracy": right.mean(), "client": fingerprint(network.client)}
+        yield job.name, state(network), known
 
 
 train_networks(run.study.networks)

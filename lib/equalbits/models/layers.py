@@ -104,5 +104,6 @@ def outline(model: nn.Module, one: Tensor) -> list[dict[str, Any]]:
             "MACs": macs(layer, x),
         }
         for layer, x, y in met
+        if isinstance(y, Tensor)
         if (weights := sum(weight.numel() for weight in layer.parameters())) or x.shape != y.shape
     ]

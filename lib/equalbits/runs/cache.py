@@ -9,6 +9,8 @@ from typing import Any
 from equalbits import paths, progress, store
 from equalbits.codecs.arms import Arm
 from equalbits.files import Refusal, digest, read_json
+from equalbits.models import pretrained
+from equalbits.models.split import fingerprint
 from equalbits.paths import ATTACKERS, CLIENT, CODECS, SERVER, STATS, slug
 from equalbits.runs import sources
 from equalbits.runs.plan import Options, Plan
@@ -66,7 +68,7 @@ class Cache:
     def __init__(self, run: Run, seed: int | None = None, guess: bool = False) -> None:
         self.run, self.study, self.guess, self.plan = run, run.study, guess, Plan(run, seed, self._chosen)
         self.seed, self._units, self._codecs = self.plan.seed, dict[tuple, Unit](), dict[str, Unit]()
-        self._code = functools.cache(self._code_of)
+        self._code, self._network = functools.cache(self._code_of), self.study.public()["network"]
 
     def fills(self, unit_of: Callable[..., Unit]) -> Callable[[Callable[[list], Made]], Callable[[Iterable], None]]:
         """Decorate a function that makes units: it is asked only for the missing ones, and what it yields is stored."""
@@ -135,10 +137,16 @@ class Cache:
             (path, key), Unit(name, path, key if all(stamps) else None, self.seed, remedy, sealed)
         )
 
+    @functools.cached_property
+    def _pretrained(self) -> list[Any]:
+        """What a pretrained model really is, whatever its name."""
+        model = self.plan.pretrained()
+        code = model and pretrained.code_of(model)
+        return [fingerprint(pretrained.load(model, self.plan.data.size)), code and code.digest] if model else []
+
     def network(self, name: str = "network") -> Unit:
-        return self._unit(
-            CLIENT, name, name, self.study.network.model_dump() | {"epochs": self.study.networks[name]}, []
-        )
+        settings = self._network | {"epochs": self.study.networks[name]}
+        return self._unit(CLIENT, name, name, [settings, self._pretrained], [])
 
     def _format(self, arm: Arm) -> list[Any]:
         settings = self.study.arms[arm.name]

@@ -11,7 +11,8 @@ def trainings(cache: Cache) -> Iterator[tuple[Unit, float]]:
     """Costs are multiply-accumulates at the network's pace, for images of the published size."""
     plan, study = cache.plan, cache.study
     task, aux, test = (plan.data.sizes[split] for split in ("task", "aux", "test"))
-    yield from ((cache.network(name), 120e6 * task * epochs) for name, epochs in study.networks.items())
+    for name, count in study.networks.items():
+        yield cache.network(name), 120e6 * task * (1 if plan.pretrained(name) else count)
     outlines = [plan.outline(arm, options) for arm in plan.arms for options in plan.candidates(arm)]
     learners = {cache.weights(outline).path: outline for outline in outlines if outline.trains}
     epochs = [arm.training.epochs for arm in learners.values()]

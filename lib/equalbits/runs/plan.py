@@ -8,7 +8,7 @@ from equalbits import attackers, codecs
 from equalbits.codecs.arms import Arm
 from equalbits.datasets.splits import Data
 from equalbits.files import Refusal, digest
-from equalbits.models import SplitModel, accelerate, published
+from equalbits.models import SplitModel, accelerate, pretrained, published
 from equalbits.runs.run import Run
 from equalbits.study.plugins import OwnCode, blamed, resolve
 from equalbits.study.settings import AttackSettings
@@ -34,10 +34,17 @@ class Plan:
     def data(self) -> Data:
         return self.run.data(self.study.split_seed(self.seed))
 
-    def network(self) -> SplitModel:
+    def pretrained(self, name: str = "network") -> str | None:
+        """The model that a network starts from. A judge starts from none, so that no codec has seen its features."""
+        return self.study.network.model if name == "network" else None
+
+    def network(self, name: str = "network") -> SplitModel:
         """A new network, on the device."""
-        settings, classes = self.study.network, len(self.data.classes)
-        return accelerate(device.place(published.network(classes, settings.cut, settings.residual, self.data.size)))
+        settings, classes, size = self.study.network, len(self.data.classes), self.data.size
+        if model := self.pretrained(name):
+            return device.place(pretrained.network(model, str(settings.cut), classes, size))
+        cut = 2 if settings.model else int(settings.cut)
+        return accelerate(device.place(published.network(classes, cut, settings.residual, size)))
 
     @functools.cached_property
     def untrained(self) -> SplitModel:

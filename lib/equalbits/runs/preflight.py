@@ -66,9 +66,10 @@ def _check(run: Run) -> None:
         if not attackers or study.leakage not in ("strongest", *attackers):
             raise Refusal(f"primary: {name} lacks its attacker in some seed; see `arms` and `first_seed_only` there.")
     task = plan.data.task
-    rows = np.linspace(0, len(task.images) - 1, REHEARSAL).astype(int)
+    rows = np.linspace(0, len(task.images) - 1, REHEARSAL // (8 if plan.pretrained() else 1)).astype(int)
     some = Split(task.images[rows], None if task.labels is None else task.labels[rows])
-    _settle(plan.untrained, some.images)
+    if not plan.pretrained():
+        _settle(plan.untrained, some.images)
     splits = Splits.of(plan.untrained.client, some, some)
     for name in plan.arms:
         for options in plan.candidates(name):

@@ -11,6 +11,7 @@ import filelock
 import numpy as np
 
 from equalbits import datasets, files, paths
+from equalbits.datasets.images import SMALL
 from equalbits.datasets.splits import Data
 from equalbits.files import Refusal
 from equalbits.runs import record, sources
@@ -94,8 +95,12 @@ class Run:
         files.write_json(path, names) if names else path.unlink(missing_ok=True)
 
     def _dataset(self) -> datasets.Dataset:
-        study = self.study
-        return datasets.load(study.data, not study.published, tuple(study.size), study.attributes, study.group)
+        study, size = self.study, tuple(self.study.size or SMALL)
+        if study.network.model and not study.size:
+            from equalbits.models import pretrained
+
+            size = pretrained.own_size(study.network.model)
+        return datasets.load(study.data, not study.published, size, study.attributes, study.group)
 
     def data(self, split_seed: int) -> Data:
         """The last split is kept, since seeds often share it."""

@@ -27,7 +27,7 @@ class Saved:
 
     def _network(self, name: str = "network") -> SplitModel:
         """A trained network, frozen and in eval mode."""
-        restore(network := self.plan.network(), self.cache.network(name).load())
+        restore(network := self.plan.network(name), self.cache.network(name).load())
         return network.eval().requires_grad_(False)
 
     def _arm(self, name: str) -> Arm:

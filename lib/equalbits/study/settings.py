@@ -63,7 +63,7 @@ def _class(reference: str, info: ValidationInfo) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 Class = Annotated[str, AfterValidator(_class)]
 Epochs = Annotated[int, Field(ge=0, le=10_000)]
-Side = Annotated[int, Field(ge=16, le=512)]
+Side = Annotated[int, Field(ge=16, le=1024)]
 SeedNumber = Annotated[int, Field(ge=0, lt=2**63)]
 Names = Annotated[list[Name], BeforeValidator(_listed)]
 Pair = Annotated[Names, Field(min_length=2, max_length=2), AfterValidator(_distinct)]
@@ -75,8 +75,18 @@ class Settings(BaseModel):
 
 class NetworkSettings(Settings):
     epochs: Epochs = Field(NETWORK_EPOCHS, ge=1)
-    cut: int = Field(2, ge=1, le=2)
+    model: Class | None = None
+    cut: int | str = 2
     residual: bool = False
+
+    @model_validator(mode="after")
+    def _check_cut(self) -> Self:
+        if not self.model and str(self.cut) not in ("1", "2"):
+            raise ValueError("the published network has the cuts 1 and 2; for a layer's name, give its `model` too")
+        if self.model and (self.residual or not (self.model.startswith("timm/") or ":" in self.model)):
+            raise ValueError("write `model` as timm/NAME or file.py:function, and without `residual`")
+        self.cut = str(self.cut) if self.model else int(self.cut)
+        return self
 
 
 class TrainingSettings(Settings):
@@ -148,14 +158,14 @@ class Study(Settings):
     data: Annotated[str, AfterValidator(_source)] = "cifar10"
     attributes: Annotated[str, AfterValidator(_beside)] | None = None
     group: str | None = None
-    size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] = [32, 32]
+    size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] | None = None
     split: SeedNumber | Literal["per-seed"] = PUBLISHED_SPLIT
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
     arms: dict[Name, ArmSettings] = Field(min_length=2, max_length=200)
     max_client_macs: int | None = None
     attackers: dict[Name, AttackerSettings] = Field({"MLP": AttackerSettings(model="MLP")}, min_length=1, max_length=50)
-    long_message_attacker: Literal["Decoder-S", "Decoder-L", "none"] = "Decoder-S"
+    long_message_attacker: Literal["Decoder-S", "Decoder-L", "Decoder-XS", "none"] | None = None
     leakage: Name = "strongest"
     primary: Pair
     secondary: list[Pair] = []
@@ -264,7 +274,8 @@ class Study(Settings):
         """Every attack on one arm in one seed, with the first seed's repeats, curves and shuffled control."""
         if not self.arms[arm].attacked:
             return []
-        first, decoder = seed == self.seeds[0], self.long_message_attacker
+        small = self.size == [32, 32] or not (self.size or self.network.model)
+        first, decoder = seed == self.seeds[0], self.long_message_attacker or ("Decoder-S" if small else "Decoder-XS")
         chosen = {
             name: attacker
             for name, attacker in self.attackers.items()
@@ -292,16 +303,17 @@ class Study(Settings):
     def caveat(self) -> str:
         """What must be said beside every result of a study on less than the published schedule."""
         arms = min((arm.training.epochs for arm in self.arms.values() if arm.training.epochs), default=ARM_EPOCHS)
-        if self.network.epochs >= NETWORK_EPOCHS and arms >= ARM_EPOCHS:
+        if self.network.model or (self.network.epochs >= NETWORK_EPOCHS and arms >= ARM_EPOCHS):
             return ""
         counts = {"network": self.network.epochs, "arm": arms}
         ours = " and ".join(f"{count} {kind} epoch{'s' * (count != 1)}" for kind, count in counts.items())
         return f"Short schedule: {ours}, where the published study has {NETWORK_EPOCHS} and {ARM_EPOCHS}."
 
     def code_files(self) -> dict[Path, str]:
-        """The user's own codec and attacker files, each with something that uses it."""
+        """The user's own model, codec and attacker files, each with something that uses it."""
         users = {f"Arm {name}": arm.codec for name, arm in self.arms.items()}
         users |= {f"Attacker {name}": attacker.model for name, attacker in self.attackers.items()}
+        users["network.model"] = self.network.model or ""
         return {Path(reference.rpartition(":")[0]): user for user, reference in users.items() if ":" in reference}
 
     def code_name(self, path: Path) -> str | None:
@@ -320,7 +332,8 @@ class Study(Settings):
         ]
         for settings, key in slots:
             settings[key] = settings[key] and Path(settings[key]).name
-        for group, key in (("arms", "codec"), ("attackers", "model")):
-            for settings in (settings for settings in study[group].values() if ":" in settings[key]):
+        slots = [(study["network"], "model"), *((attacker, "model") for attacker in study["attackers"].values())]
+        for settings, key in slots + [(arm, "codec") for arm in study["arms"].values()]:
+            if ":" in (settings[key] or ""):
                 settings[key] = self.code_name(Path(settings[key]))
         return study
