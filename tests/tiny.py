@@ -16,6 +16,7 @@ from equalbits.runs.run import Run
 from equalbits.study import study_file
 
 ROOT = Path(__file__).parents[1]
+DRAWING = False  # figures are built, but labelled and rendered only for the tests that look at them
 
 
 def images(classes=10, each=12, seed=0):
@@ -53,7 +54,9 @@ def execute_here(name, target, **parameters):
         def display(data, metadata, raw, cell=cell):
             cell.outputs.append(nbformat.v4.new_output("display_data", data, metadata=metadata))
 
-        with mock.patch("equalbits.report.show.display", display):
+        with mock.patch("equalbits.report.show.display", display), contextlib.ExitStack() as stack:
+            for slow in () if DRAWING else ("figures._label", "show.figure"):
+                stack.enter_context(mock.patch(f"equalbits.report.{slow}"))
             exec(cell.source, space)
         space |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
     Path(target).parent.mkdir(exist_ok=True)

@@ -141,7 +141,8 @@ def test_near_copies_in_different_classes_and_brighter_ones_on_a_fixed_backgroun
     assert groups.tolist() == [*range(40)] * 2
 
 
-def test_a_record_of_ones_own_images_holds_only_what_its_owner_allows(workshop, capsys):
+def test_a_record_of_ones_own_images_holds_only_what_its_owner_allows(workshop, capsys, monkeypatch):
+    monkeypatch.setattr(tiny, "DRAWING", True)
     save_folder(*tiny.images(2, 20))
     shutil.copy("photos/0/patient_0.png", "photos/0/patient_again.png")
     Path("photos/0/patient_17.pdf").touch()

@@ -94,9 +94,7 @@ def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monke
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name not in ("sealed", "replication")])
 def test_every_other_study_runs_and_passes_the_audit(workshop, name, monkeypatch):
-    if name != "matched":  # that one has every kind of figure
-        monkeypatch.setattr("equalbits.report.figures._label", lambda *_: None)
-        monkeypatch.setattr("equalbits.report.show.figure", lambda *_: None)
+    monkeypatch.setattr(tiny, "DRAWING", name == "matched")  # that one has every kind of figure
     folder = sealed_tiny(name, 2 if name == "quick" else 1)
     result = audit(folder)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -7,6 +7,9 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
+# Where this optional checker of web addresses is installed, nbformat spends half a second a step building its grammar.
+sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
 import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
