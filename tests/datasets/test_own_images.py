@@ -153,6 +153,7 @@ def test_a_record_of_ones_own_images_holds_only_what_its_owner_allows(workshop, 
         (run / "notes.txt").touch(), (run / "seed-1/mine.ipynb").touch()
         assert cli.main(["seal", "mine.yml", "--to", str(kept)]) == cli.main(["verify", str(kept)]) == 0
         assert not [*kept.rglob("notes.txt"), *kept.rglob("mine.ipynb")] and "tradeoff" in figures(kept)
+        assert figures(run)["panel"]["image/png"] in (run / "report.html").read_text()
         contents = b"".join(path.read_bytes() for path in kept.rglob("*.*") if path.is_file())
         for name in ("panel", "message", "features", "floors"):
             assert base64.b64decode(png := figures(run)[name]["image/png"]) and (png.encode() in contents) == pictures
