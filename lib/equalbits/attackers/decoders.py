@@ -71,7 +71,8 @@ class DecoderS(Attacker):
             self.distinct = messages.cpu().unique(dim=0).to(messages.device)
 
     def _draw(self, messages: Tensor) -> Tensor:
-        return self.layers(messages)[..., : self.size[0], : self.size[1]]
+        drawn = self.layers(messages)  # its sides are multiples of 8, and even a whole slice costs a copy backwards
+        return drawn if drawn.shape[2:] == self.size else drawn[..., : self.size[0], : self.size[1]]
 
     def forward(self, messages: Tensor) -> Tensor:
         if self.distinct is None:

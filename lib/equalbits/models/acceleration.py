@@ -21,12 +21,12 @@ def _hooked(layer: nn.Module) -> bool:
 
 def _kind(layer: Any) -> str | None:
     """Which of the kernels' operations a layer is, if any. A hook must see its layer run."""
-    kind, sides = None if _hooked(layer) else type(layer), ("kernel_size", "stride", "padding", "dilation")
-    form = [torch.nn.modules.utils._pair(getattr(layer, name, 0)) for name in sides]
-    if kind in (nn.Conv2d, UpConv) and form == [(3, 3), (1, 1), (1, 1), (1, 1)]:
-        return "conv" if layer.groups == 1 and layer.padding_mode == "zeros" else None
-    if kind is nn.MaxPool2d and form == [(2, 2), (2, 2), (0, 0), (1, 1)]:
-        return "pool"
+    kind = None if _hooked(layer) else type(layer)
+    if kind in (nn.Conv2d, UpConv):
+        plain = layer.stride == layer.padding == layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+        return "conv" if plain and layer.kernel_size == (3, 3) and layer.groups == 1 else None
+    if kind is nn.MaxPool2d:
+        return "pool" if (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (2, 2, 0, 1) else None
     if kind in (nn.BatchNorm2d, WeightedNorm):
         return "norm" if layer.affine and layer.track_running_stats and layer.momentum else None
     return "relu" if kind is nn.ReLU else None
