@@ -7,6 +7,7 @@ dependencies:
   - pytorch=2.13 # the build is left open, so a machine with a GPU gets CUDA
   - torchvision=0.28
   - timm=1.0
+  - psutil=7
   - numpy=2.5
   - numba=0.68
   - scipy=1.18
@@ -33,6 +34,9 @@ dependencies:
   - mypy=1.20
   - pip=26
   - pip:
+      - onnx==1.22.* # conda-forge's build needs another protobuf than its PyTorch does
+      - onnxruntime==1.30.*
+      - onnxscript==0.7.*
       - pillow-avif-plugin==1.6.0 # this Pillow has no AVIF of its own
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0

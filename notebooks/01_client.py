@@ -29,11 +29,11 @@ import torch
 from torch.nn import functional
 
 from equalbits import paths
-from equalbits.models import SplitModel, layers, published
+from equalbits.models import SplitModel, layers, pretrained, published
 from equalbits.models.split import fingerprint, state
 from equalbits.report import figures, show
 from equalbits.runs import notebook
-from equalbits.train import Job, Loader, Recipe, device, seeded, train
+from equalbits.train import Job, Recipe, device, seeded, train
 
 run = notebook.start(paths.CLIENT, study, out)
 plan, cache, saved = notebook.of_seed(run, seed)
@@ -93,15 +93,8 @@ on_features = Recipe("adamw", run.study.network.epochs, rate=3e-3, decay=0.05, b
 
 
 def classifier_alone(name: str, network: SplitModel) -> Job:
-    (task, labels), dev = (
-        (device.infer(network.embed, s.images), device.resident(s.labels)) for s in (data.task, data.dev)
-    )
-
-    def loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return functional.cross_entropy(network.tail[-1](features), labels)
-
-    batches = Loader(name, len(task), lambda rows, _: (task[rows], labels[rows]))
-    return Job(name, network.tail[-1], on_features, batches, loss, dev_loss=lambda: loss(*dev).item())
+    task, dev = ((device.infer(network.embed, s.images), device.resident(s.labels)) for s in (data.task, data.dev))
+    return pretrained.classifier_job(name, network.tail[-1], on_features, task, dev)
 
 
 # %% tags=["show"]
@@ -147,5 +140,6 @@ show.say(f"The whole network is right on {trained['network']['dev_accuracy']:.1%
 # %% tags=["show"]
 features = device.infer(saved.network().client, data.dev.images[:1])[0].cpu().numpy()
 show.figure(figures.features(data.dev.images[0], features), "features", "An image beside channels of its features.")
+show.say(data.credit(1), name="credit")
 shape = "×".join(map(str, features.shape))
 show.say(f"The features are {shape}: {32 * features.size:,} bits in float32. The image has {8 * one.numel():,}.")

@@ -24,7 +24,7 @@ import json
 import numpy as np
 
 from equalbits import paths
-from equalbits.codecs import arms, wire
+from equalbits.codecs import arms
 from equalbits.models.split import fingerprint, state
 from equalbits.report import figures, show
 from equalbits.runs import notebook
@@ -40,9 +40,9 @@ show.heading(run.study, plan.seed)
 # ## Training
 #
 # The frozen client sees each augmented batch once, and its features feed every arm that still has to learn. An arm
-# minimises cross-entropy with AdamW (weight decay 1e-4, batches of 128, the rate falling on a cosine). A copy of the
-# tail learns at 0.3 of the rate. Formats that only repackage one *head*, a small classifier on the client, share one
-# training of it on its unquantised logits.
+# minimises cross-entropy with AdamW (weight decay 1e-4, the rate falling on a cosine), in batches of 128, or of 32
+# behind a pretrained model. A copy of the tail learns at 0.3 of the rate. Formats that only repackage one *head*, a
+# small classifier on the client, share one training of it on its unquantised logits.
 #
 # An arm's options may add to that loss. `distil` mixes in the divergence from the whole network's softened answer.
 # `adversary` penalises a rival's success at redrawing a thumbnail, and `decorrelate` the distance correlation of image
@@ -65,7 +65,8 @@ def train_arms(candidates: list[arms.Arm]):
 # Quantisers are fitted on task. A *quantile cell* is one of 2^depth ranges that a value is equally likely to fall in,
 # and it decodes to the mean of the values that did. Each candidate then answers dev through the real wire. The choice
 # goes to the lowest log loss, among learned codes only those within 0.2 points of the best accuracy, and never looks at
-# leakage. Only the first seed has a choice to make: the others keep its formats.
+# leakage. Only the first seed has a choice to make: the others keep its formats. The chosen client is then timed
+# on single images.
 
 
 # %%
@@ -82,7 +83,8 @@ def fit_arms(names: list[str]):
         best = arms.choose(trials, candidates[0].codec.accuracy_first)
         tried = [{key: trial[key] for key in ("options", "bits", "dev_accuracy", "dev_nll")} for trial in trials]
         clients = [info["client"] for _, info in weights if info and not candidates[0].training.end_to_end]
-        yield name, candidates[best].fitted, trials[best] | {"candidates": tried, "client_trained": clients}
+        known = {"candidates": tried, "client_trained": clients, "client_ms": candidates[best].latency(data.dev.images)}
+        yield name, candidates[best].fitted, trials[best] | known
 
 
 # %%
@@ -114,7 +116,7 @@ for name, arm in chosen.items():
         exclude_defaults=True
     )
     trained = f"Its training has {', '.join(f'{key} = {value}' for key, value in options.items())}." * arm.trains
-    show.say(f"{name} takes {arm.bits:,} bits.", arm.codec.describe(), trained)
+    show.say(f"{name} takes {'up to ' * arm.codec.varies}{arm.bits:,} bits.", arm.codec.describe(), trained)
 
 # %% [markdown]
 # ## From features to fields to bytes
@@ -126,12 +128,11 @@ for name, arm in chosen.items():
 # %% tags=["show"]
 bits = {}
 for name, arm in chosen.items():
-    features = device.infer(arm.client, data.dev.images[:1])
-    fields, widths = arm.transmit(features)[:], arm.codec.widths
-    packed = wire.pack(fields, widths)
-    bits[name] = np.unpackbits(packed)[: arm.bits], widths
+    message, widths = arm.transmit(device.infer(arm.front, data.dev.images[:1])), arm.codec.widths
+    packed, fields = message.stream, [field for field in message[:][0].tolist() if field >= 0]
+    bits[name] = np.unpackbits(packed)[: message.sizes[0]], widths[: len(fields)]
     if name in run.study.primary:
-        first = zip(arm.codec.meanings()[:10], fields[0].tolist(), widths, strict=False)
+        first = zip(arm.codec.meanings()[:10], fields, widths, strict=False)
         show.table([{f"field of {name}": m, "value": v, "in bits": f"{v:0{w}b}"} for m, v, w in first], name="fields")
         show.say(f"As bytes: {packed[:32].tobytes().hex(' ')}{' …' * (len(packed) > 32)}", name="fields")
 show.figure(figures.message_bits(bits), "message", "The bits of one image's message in each format.")
@@ -140,7 +141,8 @@ show.figure(figures.message_bits(bits), "message", "The bits of one image's mess
 # ## What crosses the wire
 #
 # From here on nobody sees a tensor, only such bytes. The attacker's own images go through the same encoder as dev and
-# test do, and so do the shifted copies with which it may query the client.
+# test do, and so do the shifted copies with which it may query the client. Where messages vary in length, whoever gets
+# one also learns its length.
 
 
 # %%
@@ -148,8 +150,12 @@ show.figure(figures.message_bits(bits), "message", "The bits of one image's mess
 def send(wanted: list[tuple[str, str]]):
     for images in sorted({images for _, images in wanted}):
         senders = [arm for name, arm in chosen.items() if (name, images) in wanted]
-        for arm, (stream, sent) in zip(senders, arms.send(senders, data.images(images), images), strict=True):
-            yield (arm.name, images), {"stream": stream}, sent
+        for arm, (sent, known) in zip(senders, arms.send(senders, data.images(images), images), strict=True):
+            yield (
+                (arm.name, images),
+                {"stream": sent.stream} | ({"lengths": sent.sizes} if arm.codec.varies else {}),
+                known,
+            )
 
 
 send([(name, images) for name in plan.arms for images in plan.image_sets(name)])

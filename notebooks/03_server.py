@@ -18,11 +18,10 @@ seed = None  # the study's first
 out = ""  # the run's folder, if not outputs/runs/<study>
 
 # %%
-import numpy as np
 from scipy.special import softmax
 
-from equalbits import paths
-from equalbits.codecs import arms, calibration, wire
+from equalbits import paths, wire
+from equalbits.codecs import arms, calibration
 from equalbits.report import figures, show
 from equalbits.runs import notebook
 
@@ -55,7 +54,11 @@ def answer(names: list[str]):
             "temperature": calibration.best_temperature(dev_logits, dev_labels, run.study.published),
             "distinct": int(wire.identities(bits).max()) + 1,
             "linkage": wire.linkage(bits, sent["test-again"].bits() if "test-again" in sent else bits),
-            "wire": {images: {"bytes": s.stream.size, "received": arms.checksum(s)} for images, s in sent.items()},
+            "mean_bits": sent["test"].sizes.mean(),
+            "wire": {
+                images: {"bytes": s.stream.size, "bits": int(s.sizes.sum()), "received": arms.checksum(s)}
+                for images, s in sent.items()
+            },
         }
         yield (
             name,
@@ -75,13 +78,12 @@ answer(plan.arms)
 served = {name: saved.answers(name) for name in plan.arms}
 for name in run.study.primary:
     arm, (answers, temperature) = saved.arm(name), served[name]
-    bits = saved.messages(name, "dev").bits(slice(1))
-    message = wire.Messages(np.packbits(bits), arm.codec.widths, 1)
+    message = wire.Messages.of(saved.messages(name, "dev")[:1], *arm.format)
     logits = arm.answer(message)[0][0]
     chances = softmax(logits / temperature)
     steps = {
         "bytes": message.stream[:16].tobytes().hex(" "),
-        "fields": " ".join(map(str, message[:][0, :10])),
+        "fields": " ".join(str(field) for field in message[:][0, :10] if field >= 0),
         "decoded": " ".join(f"{value:z.2f}" for value in arm.received(message).flatten()[:10]),
         "logits": " ".join(f"{value:z.2f}" for value in logits[:10]),
         f"probabilities, at temperature {temperature:.2f}": " ".join(f"{chance:.2f}" for chance in chances[:10]),

@@ -117,5 +117,6 @@ strongest = rows.loc[rows[rows["role"] == "attack"].groupby("arm", sort=False)["
 drawn = {row.arm: row.unit.load() for row in strongest.itertuples()}
 images = {"original ": data.dev.images[data.examples]} | {arm: each["panel"] for arm, each in drawn.items()}
 show.figure(figures.panel(images, run.study.caveat), "panel", "Dev images, and each attacker's redrawing of them.", 110)
+show.say(data.credit(), name="credit")
 ours = ", ".join(f"{each['dev_psnr'][0]:.1f} dB from {arm}" for arm, each in drawn.items())
 show.say(f"Our image is redrawn at {ours}.")

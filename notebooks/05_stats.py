@@ -115,6 +115,7 @@ if run.to_score(seed):
     dev, examples = plan.data.dev, plan.data.examples
     images = {"original": dev.images[examples]} | floors(plan.data, dev.labels[examples])
     show.figure(figures.panel(images), "floors", "Dev images, and what the two floors draw for them.")
+    show.say(plan.data.credit(), name="credit")
 
 # %% [markdown]
 # ## The arms
@@ -126,10 +127,10 @@ if run.to_score(seed):
 # %%
 arms = tables.arms(seeds, run.study)
 summary = tables.summary(arms)
-show.table(summary, "arm bits seed_count accuracy nll psnr excess ssim attacker", name="arms")
+show.table(summary, "arm bits mean_bits seed_count accuracy nll psnr excess ssim attacker", name="arms")
 show.say(*checks.guessing([seed.facts for seed in seeds]))
 show.table(summary, "arm explained linkage median_rank ranked_first feature_distance", name="beyond")
-show.table(summary.dropna(subset="accuracy"), "arm client_macs server_macs", name="macs")
+show.table(summary.dropna(subset="accuracy"), "arm client_macs client_ms server_macs", name="macs")
 if (arms["role"] == "curve").any():
     show.figure(figures.saturation(arms, run.study.caveat), "saturation", "Leakage against training pairs.", 130)
 

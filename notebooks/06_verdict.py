@@ -42,6 +42,17 @@ show.table(checks[checks["result"] != "passed"])
 show.figure(figures.tradeoff(summary, decided["caveat"]), "tradeoff", "Each arm's accuracy against its leakage.", 150)
 
 # %% [markdown]
+# ## The arms that no other beats
+#
+# One arm beats another if it is better in accuracy, leakage, mean bits or the client's time, and worse in none of them.
+# Times within a quarter of each other count as equal. This compares means, with no interval.
+
+# %%
+ranked = summary.assign(beaten_by=tables.beaten_by(summary)).dropna(subset="beaten_by")
+ranked["unbeaten"] = ranked["beaten_by"] == ""
+show.table(ranked, "arm unbeaten accuracy excess mean_bits client_ms beaten_by", name="unbeaten")
+
+# %% [markdown]
 # ## Seed by seed
 #
 # A difference in leakage counts only from 0.5 dB. The intervals differ in what they take to be random.

@@ -5,7 +5,19 @@ import collections
 
 from equalbits import paths
 
-PACKAGES = ["study", "datasets", "train", "models", "codecs", "attackers", "analysis", "report", "runs", "cli"]
+PACKAGES = [
+    "study",
+    "datasets",
+    "train",
+    "models",
+    "codecs",
+    "attackers",
+    "analysis",
+    "report",
+    "runs",
+    "deploy",
+    "cli",
+]
 TREES = {path.relative_to(paths.PACKAGE): ast.parse(path.read_text()) for path in paths.PACKAGE.rglob("*.py")}
 
 

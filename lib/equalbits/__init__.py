@@ -3,10 +3,11 @@
 import importlib
 from typing import Any
 
-__all__ = ["measure", "results"]
+__all__ = ["load", "measure", "results"]
+_HOMES = {"load": "deploy.runtime", "measure": "runs.measure", "results": "runs.results"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'equalbits' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"equalbits.runs.{name}"), name)  # late, to start without PyTorch
+    return getattr(importlib.import_module(f"equalbits.{_HOMES[name]}"), name)  # late, to start without PyTorch

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 import equalbits
-from equalbits import datasets, intervals, paths
+from equalbits import datasets, intervals, paths, wire
 from equalbits.attackers import probes, scores
-from equalbits.codecs import BUILT_IN, Setup, arms, wire
+from equalbits.codecs import BUILT_IN, Setup, arms
 from equalbits.datasets.splits import Data, Split
 from equalbits.models import accelerate, published
 from equalbits.runs import record

@@ -138,7 +138,7 @@ def test_a_module_that_no_key_covers_has_no_part_in_training_or_serving(done):
         finally:
             sys.setprofile(None)
     modules = {file.removeprefix(f"{paths.PACKAGE}/")[:-3] for file in ran if file.startswith(str(paths.PACKAGE))}
-    assert {"runs/plan", "train/loop", "codecs/wire"} <= modules and set(filter(unused, modules)) == {"progress"}
+    assert {"runs/plan", "train/loop", "wire"} <= modules and set(filter(unused, modules)) == {"progress"}
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,7 @@ def plant_unfrozen_client(patch):
 
 
 def plant_lossy_wire(patch):
-    from equalbits.codecs import wire
+    from equalbits import wire
 
     pack = wire.pack
     patch.setattr(wire, "pack", lambda fields, widths: pack(fields, widths) & 0x77)

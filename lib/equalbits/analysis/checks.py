@@ -78,8 +78,12 @@ def client_stays_frozen(facts: Facts, study: Study) -> Result:
 
 def wire_is_exact(facts: Facts, study: Study) -> Result:
     """V4: the wire loses nothing and carries exactly the bits claimed."""
-    streams = [(name, arm["bits"], stream) for name, arm in _all_arms(facts) for stream in arm["wire"].values()]
-    wrong = [n for n, bits, s in streams if s["sent"] != s["received"] or s["bytes"] != -(-s["count"] * bits // 8)]
+    streams = [(name, s["count"] * arm["bits"], s) for name, arm in _all_arms(facts) for s in arm["wire"].values()]
+    wrong = [
+        name
+        for name, most, s in streams
+        if s["sent"] != s["received"] or s["bytes"] != -(-min(most, s.get("bits", most)) // 8)
+    ]
     return _unless(sorted(set(wrong)), "wrong fields or length", f"{len(streams)} streams unpacked to what was encoded")
 
 

@@ -12,10 +12,11 @@ import pandas as pd
 
 from equalbits import files, intervals
 from equalbits.files import Refusal
-from equalbits.study.settings import FLOORS, Study
+from equalbits.study.settings import FLOORS, VIEWER, Study
 
 COUNTED = "counted"  # in the attacker column: whichever attacker sets each arm's leakage
 TEXT = ("arm", "attacker", "first", "second", "seeds", "unit", "format", "detail")
+SAME_TIME = 0.25  # two latencies that differ by less than this share count as equal
 GRID = {"psnr": 64, "nll": 256, "ssim": 256, "feature_distance": 256}  # steps to a unit, for compact scores
 
 
@@ -36,9 +37,10 @@ class SeedScores:
         return {name: attack["dev_psnr"] for name, attack in attacks.items() if attack["role"] == "attack"}
 
     def counted(self, arm: str, leakage: str) -> str | None:
-        """The attacker that the study names, or else the strongest on dev."""
+        """The attacker that the study names, or else the strongest on dev. Opening a picture always competes."""
         attackers = self.attackers(arm)
-        return leakage if leakage in attackers else max(attackers, key=attackers.__getitem__, default=None)
+        rivals = [name for name in attackers if leakage not in attackers or name in (leakage, VIEWER)]
+        return max(rivals, key=attackers.__getitem__, default=None)
 
     def compact(self) -> "SeedScores":
         """The scores on a coarse grid, which compresses well."""
@@ -91,6 +93,8 @@ def arms(seeds: list[SeedScores], study: Study) -> pd.DataFrame:
             row = {"seed": seed.facts["seed"], "arm": arm, "accuracy": correct.mean(), "nll": seed[f"{arm}/nll"].mean()}
             row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
             row |= {
+                "mean_bits": facts.get("mean_bits", facts["bits"]),
+                "client_ms": facts.get("client_ms", np.nan),
                 "linkage": facts.get("linkage", facts["distinct"] / len(correct)),
                 "format": json.dumps(facts["options"]),
             }
@@ -119,6 +123,20 @@ def summary(arms: pd.DataFrame) -> pd.DataFrame:
     table.insert(0, "attacker", groups["attacker"].agg(lambda names: ", ".join(names.dropna().unique())))
     table.insert(1, "seed_count", groups.size())
     return table.reset_index()
+
+
+def beaten_by(summary: pd.DataFrame) -> pd.Series:
+    """For each attacked arm, the most accurate one that is better in some way and worse in none, or else "".
+
+    The ways are accuracy, leakage, mean bits and the client's time, in which a small difference is noise.
+    """
+    table = summary.dropna(subset=["accuracy", "psnr"]).sort_values("accuracy", ascending=False, kind="stable")
+    costs = table.reindex(columns=["accuracy", "psnr", "mean_bits", "client_ms"]).to_numpy(float) * [-1, 1, 1, 1]
+    costs[:, 2] = table.get("mean_bits", table["bits"])
+    leads = costs[:, None] - costs  # of the column's arm over the row's
+    leads[..., 3] *= abs(leads[..., 3]) > SAME_TIME * np.maximum(costs[:, None, 3], costs[:, 3])
+    beats = (leads > 0).any(2) & ~(leads < 0).any(2)
+    return pd.Series([table["arm"].iloc[row.argmax()] if row.any() else "" for row in beats], table.index, str)
 
 
 def differences(seeds: list[SeedScores], first: str, second: str, leakage: str) -> dict[tuple[str, str], np.ndarray]:

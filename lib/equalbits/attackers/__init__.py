@@ -1,9 +1,11 @@
 """Redrawing images from messages, probing them, and scoring the results. Subclass `Attacker` to add one."""
 
 from equalbits.attackers.base import Attacker, pixels
-from equalbits.attackers.decoders import DecoderL, DecoderS, DecoderXS
+from equalbits.attackers.decoders import DecoderL, DecoderS
 from equalbits.attackers.mlp import MLP
 from equalbits.attackers.opener import Opener
+from equalbits.attackers.small_decoder import DecoderXS
+from equalbits.attackers.viewers import Restorer, Viewer
 
 __all__ = ["BUILT_IN", "MLP", "Attacker", "DecoderL", "DecoderS", "DecoderXS", "Opener", "pixels"]
 
@@ -13,4 +15,6 @@ BUILT_IN: dict[str, type[Attacker]] = {
     "Decoder-L": DecoderL,
     "Decoder-XS": DecoderXS,
     "Opener": Opener,
+    "Viewer": Viewer,
+    "Restorer": Restorer,
 }

@@ -73,7 +73,9 @@ class Attack:
                     Pairs(p.messages[resident(torch.randperm(len(p.images)))], p.images) for p in (pairs, dev)
                 )
             self.pairs, self.dev, messages, size = pairs, dev, pairs.messages, tuple(own.shape[1:3])
-            self.read: Callable[[Tensor], Tensor] = (lambda bits: bits) if kind.reads_bits else ZScore(messages)
+            self.read: Callable[[Tensor], Tensor] = (
+                ZScore(messages) if kind.scales and not kind.reads_bits else (lambda same: same)
+            )
             model = kind.make(tuple(messages.shape[1:]), size, **typed(kind, settings.attacker.options))
             self.model = place(model if code else accelerate(model)).eval()
             # No built-in attacker needs a second copy of all its long messages.

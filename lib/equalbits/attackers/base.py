@@ -20,6 +20,7 @@ class Attacker(nn.Module):
     capturable = False  # as for codecs
     compiled = False
     reads_bits = False  # set it to get each message's bits (n, bits) as they were sent
+    scales = True  # clear it to get the decoded messages without the z-score
     cost = 5e6  # rough multiply-accumulates an image, used only to estimate the time left
     size: Size = SMALL  # of the images; it is set before `__init__` runs
 

@@ -1,4 +1,4 @@
-"""The convolutional decoders, of which Decoder-S and Decoder-L are the published ones."""
+"""The two published decoders."""
 
 import itertools
 import math
@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from equalbits.attackers.base import Attacker
 from equalbits.models.layers import UpConv, WeightedNorm, block, conv
-from equalbits.train import Recipe
 
 WIDEST = 8192  # values; a longer vector is narrowed first, or a decoder's entry would take gigabytes
 FEW = 64  # distinct messages; up to here it is cheaper to decode each once than to decode the batch
@@ -84,14 +83,6 @@ class DecoderS(Attacker):
             if isinstance(layer, WeightedNorm):
                 layer.counts = which.sum(0)
         return (which @ self._draw(self.distinct).flatten(1)).view(-1, 3, *self.size).float().sigmoid()
-
-
-class DecoderXS(DecoderS):
-    """Decoder-S with half the channels, on small batches. It suits larger images, and fewer of them."""
-
-    widths = (128, 64, 32, 16)
-    recipe = Recipe("adam", epochs=10, rate=1e-3, batch=8, select_every=2)
-    cost = 15e6
 
 
 class DecoderL(DecoderS):

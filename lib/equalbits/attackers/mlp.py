@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from equalbits.attackers.base import Attacker, pixels
+from equalbits.attackers.decoders import WIDEST
 from equalbits.models.layers import perceptron
 from equalbits.train import Recipe
 from equalbits.train.device import infer
@@ -40,7 +41,11 @@ class MLP(Attacker):
 
     def __init__(self, shape: tuple[int, ...], components: int = 256) -> None:
         super().__init__(shape)
-        self.count, self.layers = components, perceptron(math.prod(shape), 512, components, nn.GELU)
+        step = math.ceil(math.sqrt(math.prod(shape) / WIDEST)) if len(shape) == 3 else 1
+        pooled = (shape[0], *(-(-side // step) for side in shape[1:]))  # a larger map would take gigabytes
+        self.count, self.layers = components, perceptron(math.prod(pooled), 512, components, nn.GELU)
+        if step > 1:
+            self.layers.insert(0, nn.AvgPool2d(step, ceil_mode=True))
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:
         self.mean, axes, spread = principal_components(images, self.count)

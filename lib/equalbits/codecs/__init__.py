@@ -1,6 +1,7 @@
 """Message formats. Subclass `Codec` to add one."""
 
 from equalbits.codecs.activations import Bottleneck, Raw, Sparse
+from equalbits.codecs.alternatives import PICTURES, Cascade, Local
 from equalbits.codecs.base import Codec, Sample, Setup
 from equalbits.codecs.matched import Match
 from equalbits.codecs.symbolic import Label, Posterior, TopK
@@ -15,4 +16,7 @@ BUILT_IN: dict[str, type[Codec]] = {
     "LAB": Label,
     "POST": Posterior,
     "MATCH": Match,
+    "LOCAL": Local,
+    **PICTURES,
+    "CASCADE": Cascade,
 }

@@ -57,9 +57,9 @@ class Raw(Pooled):
         )
 
     def prepare(self, task: Sample) -> None:
-        spread = task.features.mean((2, 3)).var(0)
+        spread = task.apply(lambda features: features.mean((2, 3))).var(0)
         self.kept = spread.argsort(descending=True, stable=True)[: self.channels].sort().values
-        self.cells.fit(self.pool(task.features).unbind(1))
+        self.cells.fit(task.apply(self.pool).unbind(1))
 
     def pool(self, features: Tensor) -> Tensor:
         return shrink(features, self.size)[:, self.kept]
@@ -130,8 +130,11 @@ class Sparse(Codec):
     def meanings(self) -> list[str]:
         return [f"{what} of largest value {rank + 1}" for what in ("place", "cell") for rank in range(self.count)]
 
+    def values(self) -> list[int]:
+        return [math.prod(self.setup.shape)] * self.count + super().values()[self.count :]
+
     def prepare(self, task: Sample) -> None:
-        largest = torch.cat([rows.flatten(1).topk(self.count).values for rows in task.features.split(1024)])
+        largest = task.apply(lambda features: features.flatten(1).topk(self.count).values)
         self.cells.fit(largest.unbind(1))
 
     def encode(self, features: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """An arm is a codec behind a client. This trains arms, fits them, picks among candidates and sends their messages."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from equalbits.codecs import BUILT_IN, wire
+from equalbits import wire
+from equalbits.codecs import BUILT_IN
 from equalbits.codecs.base import Codec, Pretrained, Sample, Setup, restore
 from equalbits.codecs.calibration import best_temperature, nll
 from equalbits.codecs.objectives import Objective
@@ -21,11 +23,12 @@ from equalbits.models.split import SplitModel, fingerprint, state
 from equalbits.study.plugins import OwnCode, blamed, typed
 from equalbits.study.settings import MAX_BITS, TrainingSettings
 from equalbits.train import Job, Loader, Recipe, seeded
-from equalbits.train.device import infer, place
+from equalbits.train.device import infer, place, resident
 
 PRETRAINED_PACE = 0.3  # 3e-4 beside 1e-3
 CLOSE_ACCURACY = 0.002
-CHUNK = 1024  # a multiple of 8, so that packed chunks join
+CHUNK = 1024  # images of 32×32 pixels; always a multiple of 8, so that packed chunks join
+TIMED, WARM_UP = 15, 3  # images
 
 
 @dataclass
@@ -73,7 +76,7 @@ class Arm:
         self.again: Callable[[], Arm] = lambda: Arm(name, kind, options, setup, training, seed, own, published)
         with self.blamed():
             checked, built_in = typed(kind, options), kind in BUILT_IN.values()
-            given = setup if built_in else Setup(stock(setup.network), setup.cap)
+            given = setup if built_in else Setup(stock(setup.network), setup.cap, setup.server)
             with seeded(seed):
                 head = kind(given, **checked).learned()[0]
             # A subclass may train otherwise, so it starts from the same weights but shares no training.
@@ -92,8 +95,11 @@ class Arm:
                 raise ValueError(
                     f"its format takes {self.bits} bits, over its cap of {cap}; shrink it or raise the cap"
                 )
+            if self.codec.reads_images and training.end_to_end:
+                raise ValueError("it reads the image, so it cannot train a client of its own; remove `end_to_end`")
         copied = {"client": accelerate(Pretrained(setup.network.client)).eval()} if training.end_to_end else {}
         self.client: nn.Module = copied.get("client", setup.network.client)
+        self.front = nn.Identity() if self.codec.reads_images else self.client  # what stands before `encode`
         self.whole = nn.ModuleDict(copied | {"codec": self.codec})
         self.learned = nn.ModuleDict(copied | {"codec": self.codec.learned()[1]}) if self.shares else self.whole
         self.trains = training.epochs > 0 and any(weight.requires_grad for weight in self.learned.parameters())
@@ -104,28 +110,35 @@ class Arm:
     @torch.no_grad()
     def prepare(self, splits: Splits) -> None:
         with self.blamed(), seeded(self.seed, self.start, "prepare"):
-            self.codec.prepare(splits.task)
+            self.codec.prepare((splits.through(self.front) if self.codec.reads_images else splits).task)
 
     def job(self, splits: Splits, batches: Loader) -> Job:
         self.prepare(splits)
+        front, network = self.client if self.shares else self.front, self.codec.setup.network
         with self.blamed(), seeded(self.seed, self.start, "rival"):
-            size = infer(lambda images: self.codec(self.client(images))[0], splits.dev.split.images[:2])[0].numel()
+            size = infer(lambda images: self.codec(front(images))[0], splits.dev.split.images[:2])[0].numel()
             objective = place(Objective(self.codec, self.training, size))
 
         def loss(images: Tensor, pixels: Tensor, features: Tensor, labels: Tensor, teacher: Tensor) -> Tensor:
-            return objective(pixels, self.client(images) if self.training.end_to_end else features, labels, teacher)
+            return objective(
+                pixels,
+                features if front is self.client and not self.training.end_to_end else front(images),
+                labels,
+                teacher,
+            )
 
         model, rate = nn.ModuleList([objective, self.learned]), self.training.rate
         copied = [weight for part in model.modules() if isinstance(part, Pretrained) for weight in part.parameters()]
-        recipe, rates = Recipe("adamw", self.training.epochs, rate, 1e-4), dict.fromkeys(copied, PRETRAINED_PACE * rate)
+        recipe = Recipe("adamw", self.training.epochs, rate, 1e-4, batch=32 if network.pretrained else 128)
         return Job(
             self.learns,
             model,
             recipe,
             batches,
             loss,
-            rates=rates,
+            rates=dict.fromkeys(copied, PRETRAINED_PACE * rate),
             capturable=self.codec.capturable,
+            stock=network.pretrained,
             context=self.blamed,
         )
 
@@ -136,30 +149,46 @@ class Arm:
             self.prepare(splits)
         else:
             restore(self.learned, weights)
-        frozen, splits = fingerprint(self.client), splits.through(self.client)
+        frozen, splits = fingerprint(self.client), splits.through(self.front)
         with self.blamed(), seeded(self.seed, self.name, "fit"):
             self.codec.fit(splits.task, splits.dev)
-            self.fitted, features = state(self.whole), splits.dev.features
-            messages = self.transmit(features)
-            self._check_alone(features[:32])
+            self.fitted, images = state(self.whole), splits.dev.split.images
+            messages = wire.Messages.of(splits.dev.apply(self.codec.encode).cpu().numpy(), *self.format)
+            self._check_alone(infer(self.front, images[: 8 if self.codec.reads_images else 32]))
             logits, predictions = self.answer(messages)
-            labels, message = splits.dev.labels.cpu().numpy(), infer(self.codec.decode, messages[:1])
+            labels, longest = splits.dev.labels.cpu().numpy(), messages.sizes.argmax()
+            message = infer(self.codec.decode, messages[longest : longest + 1])
             temperature = best_temperature(logits, labels, self.published)
-            one = infer(torch.clone, splits.dev.split.images[:1])
             return {
                 "options": self.options,
                 "bits": self.bits,
                 "dev_accuracy": float((predictions == labels).mean()),
                 "dev_nll": float(nll(logits, labels, temperature).mean()),
-                "client_macs": macs(lambda image: self.codec.encode(self.client(image)), one),
+                "client_macs": macs(lambda image: self.codec.encode(self.front(image)), resident(images[:1])),
                 "server_macs": macs(self.codec.serve, message),
                 "client_frozen": frozen,
             }
 
+    @property
+    def format(self) -> tuple[list[int], bool]:
+        """The fields' widths, and whether a message may stop early."""
+        return self.codec.widths, self.codec.varies
+
     def transmit(self, features: Tensor) -> wire.Messages:
         with self.blamed():
-            fields = infer(self.codec.encode, features).cpu().numpy()
-            return wire.Messages(wire.pack(fields, self.codec.widths), self.codec.widths, len(fields))
+            return wire.Messages.of(infer(self.codec.encode, features).cpu().numpy(), *self.format)
+
+    def latency(self, images: np.ndarray) -> float:
+        """Milliseconds from one image to its bytes on this machine: a mean over images of the faster of two tries."""
+
+        def seconds(row: int) -> float:
+            start = time.perf_counter()
+            self.transmit(infer(self.front, images[row : row + 1]))
+            return time.perf_counter() - start
+
+        rows = np.linspace(0, len(images) - 1, WARM_UP + TIMED).astype(int)
+        with seeded(0):
+            return 1000 * float(np.mean([min(seconds(row), seconds(row)) for row in rows][WARM_UP:]))
 
     def _check_alone(self, features: Tensor) -> None:
         """A saved copy must read the same from the bits, and no image may lean on the rest of its batch."""
@@ -177,20 +206,39 @@ class Arm:
                 "and let each message depend on one image alone"
             )
 
+    def _decoded(self, fields: Tensor) -> Tensor:
+        message = self.codec.decode(fields)
+        return message if self.codec.sends_pictures else message.float()
+
     def received(self, messages: wire.Messages) -> Tensor:
-        """The decoded messages: all that server and attackers ever read."""
+        """What attackers read: the decoded messages. Where lengths vary, the length is a last channel or element."""
+
+        def read(fields: Tensor, lengths: Tensor) -> Tensor:
+            message = self._decoded(fields)
+            if not self.codec.varies:
+                return message
+            message, share = message.flatten(1) if message.ndim != 4 else message, 255 * lengths / self.bits
+            return torch.cat(
+                [message, share.view(-1, *[1] * (message.ndim - 1)).expand_as(message[:, :1]).to(message)], 1
+            )
+
         with self.blamed():
-            return infer(lambda fields: self.codec.decode(fields).float(), messages)
+            return infer(read, messages, messages.sizes)
 
     def answer(self, messages: wire.Messages) -> tuple[np.ndarray, np.ndarray]:
         """The server's logits and predictions."""
-        received = self.received(messages)
-        with self.blamed():
-            logits = infer(self.codec.serve, received)
-            if logits.shape != (len(messages), self.codec.setup.classes) or not logits.isfinite().all():
+        predictions = []
+
+        def serve(fields: Tensor) -> Tensor:
+            logits = self.codec.serve(message := self._decoded(fields))
+            if logits.shape != (len(fields), self.codec.setup.classes) or not logits.isfinite().all():
                 found = f"shape {tuple(logits.shape[1:])}" if logits.isfinite().all() else "NaN or infinity"
                 raise ValueError(f"`serve` must give a finite logit for each of the study's classes, not {found}")
-            return logits.cpu().numpy(), infer(self.codec.predict, received, logits).cpu().numpy()
+            predictions.append(self.codec.predict(message, logits))
+            return logits
+
+        with self.blamed():
+            return infer(serve, messages).cpu().numpy(), torch.cat(predictions).cpu().numpy()
 
 
 def loader(arms: list[Arm], network: SplitModel, task: Split, mirror: bool) -> Loader:
@@ -219,18 +267,19 @@ def checksum(messages: wire.Messages) -> str:
     return total.hexdigest()
 
 
-def send(arms: list[Arm], images: np.ndarray, part: str) -> list[tuple[np.ndarray, dict[str, Any]]]:
-    """Each arm's packed stream for some images, with what checks V3 and V4 need. A shared client runs once."""
-    streams: list[list[np.ndarray]] = [[] for _ in arms]
-    sent = [hashlib.sha256() for _ in arms]
-    for start in range(0, len(images) if arms else 0, CHUNK):
-        features = {client: infer(client, images[start : start + CHUNK]) for client in {arm.client for arm in arms}}
+def send(arms: list[Arm], images: np.ndarray, part: str) -> list[tuple[wire.Messages, dict[str, Any]]]:
+    """Each arm's messages for some images, with what checks V3 and V4 need. A shared client runs once."""
+    streams: list[list[wire.Messages]] = [[] for _ in arms]
+    sent, step = [hashlib.sha256() for _ in arms], max(8, CHUNK * 32 * 32 * 3 // images[0].size // 8 * 8)
+    for start in range(0, len(images) if arms else 0, step):
+        features = {front: infer(front, images[start : start + step]) for front in {arm.front for arm in arms}}
         for arm, stream, total in zip(arms, streams, sent, strict=True):
             with arm.blamed(), seeded(arm.seed, arm.name, part, start):
-                fields = infer(arm.codec.encode, features[arm.client]).cpu().numpy()
-                stream.append(wire.pack(fields, arm.codec.widths))
+                fields = infer(arm.codec.encode, features[arm.front]).cpu().numpy()
+                stream.append(wire.Messages.of(fields, *arm.format))
             total.update(fields.astype(np.int64, order="C").data)
+    known = ({"count": len(images), "sent": total.hexdigest()} for total in sent)
     return [
-        (np.concatenate(stream), {"count": len(images), "sent": total.hexdigest(), "client": fingerprint(arm.client)})
-        for arm, stream, total in zip(arms, streams, sent, strict=True)
+        (wire.Messages.joined(stream), facts | {"client": fingerprint(arm.client)})
+        for arm, stream, facts in zip(arms, streams, known, strict=True)
     ]

@@ -1,6 +1,7 @@
 """What a codec is given, and what it must provide."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from equalbits.datasets.splits import Split
 from equalbits.models.acceleration import stock
 from equalbits.models.split import SplitModel
 from equalbits.train.device import infer, resident
+
+KEPT = 2**30  # bytes; more features than this are computed anew for each use, and never held whole
 
 
 class Pretrained(nn.Sequential):
@@ -26,6 +29,7 @@ class Pretrained(nn.Sequential):
 class Setup:
     network: SplitModel
     cap: int | None  # bits
+    server: SplitModel | None = None  # the model that reads pictures, if it is not the network
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,6 +63,13 @@ class Sample:
     def features(self) -> Tensor:
         return infer(self.client, self.split.images)
 
+    def apply(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """A function of each image's features, in little memory."""
+        images = self.split.images
+        if "features" in vars(self) or len(images) * infer(self.client, images[:1]).nbytes <= KEPT:
+            return infer(function, self.features)
+        return infer(lambda chunk: function(self.client(chunk)), images)
+
     @property
     def labels(self) -> Tensor:
         assert self.split.labels is not None
@@ -74,6 +85,11 @@ class Codec(nn.Module):
     widths: list[int]  # bits in each field of a message
     capturable = False  # set it if `forward` never branches on a tensor's value, and it trains as a CUDA graph
     accuracy_first = True  # candidates are compared by dev accuracy and then NLL, or else by NLL alone
+    varies = False  # set it if a message may stop early: the fields that are not sent are then −1
+    reads_images = False  # set it to get the uint8 images (n, height, width, 3) in place of the client's output
+    sends_pictures = (
+        False  # set it if `decode` gives uint8 maps, whose first three channels are the image as it was sent
+    )
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -112,6 +128,10 @@ class Codec(nn.Module):
     def meanings(self) -> list[str]:
         """What each field holds."""
         return [f"field {index}" for index in range(len(self.widths))]
+
+    def values(self) -> list[int]:
+        """How many values each field can take. An exported server refuses a message with any other."""
+        return [2**width for width in self.widths]
 
     def learned(self) -> tuple[str | None, nn.Module]:
         """The part that trains. Built-in codecs that give it the same name share one training of it."""

@@ -34,7 +34,11 @@ class Cells(nn.Module):
     def encode(self, values: Tensor) -> Tensor:
         """Values (n, slots, ...) to the numbers of their cells."""
         by_slot = values.float().transpose(0, 1)
-        return torch.searchsorted(self.edges, by_slot.flatten(1).contiguous()).view(by_slot.shape).transpose(0, 1)
+        rows, count = by_slot.flatten(1), self.levels.shape[1]
+        cells = torch.zeros_like(rows, dtype=torch.long)
+        for step in (count >> halvings for halvings in range(1, count.bit_length())):  # ONNX has no searchsorted
+            cells = cells + step * (rows > self.edges.gather(1, cells + (step - 1)))
+        return cells.reshape(by_slot.shape).transpose(0, 1)
 
     def decode(self, cells: Tensor) -> Tensor:
         by_slot = cells.transpose(0, 1)
@@ -43,13 +47,17 @@ class Cells(nn.Module):
 
 def to_level(values: Tensor, depth: int) -> Tensor:
     """The index of the nearest of 2^depth evenly spaced levels in [−1, 1], halves going to the even one."""
+    if depth == FLOAT and torch.compiler.is_exporting():  # ONNX cannot take a float's bits, so it hands over the float
+        return values
     if depth == FLOAT:
         return values.float().contiguous().view(torch.int32).long() & 0xFFFFFFFF
     return ((values.float() + 1) / 2 * (2**depth - 1)).round().long()
 
 
 def from_level(index: Tensor, depth: int) -> Tensor:
-    return index.int().view(torch.float32) if depth == FLOAT else index / (2**depth - 1) * 2 - 1
+    if depth == FLOAT:
+        return index if index.is_floating_point() else index.int().view(torch.float32)
+    return index / (2**depth - 1) * 2 - 1
 
 
 def straight_through(values: Tensor, depth: int) -> Tensor:

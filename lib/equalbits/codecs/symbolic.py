@@ -10,7 +10,7 @@ from equalbits.codecs.base import Codec, Sample, Setup
 from equalbits.codecs.calibration import best_temperature
 from equalbits.codecs.heads import HEADS, make_head
 from equalbits.codecs.quantise import FLOAT, Cells, from_level, to_level
-from equalbits.train.device import infer
+from equalbits.train.device import resident
 
 
 def bits_for(choices: int) -> int:
@@ -88,17 +88,23 @@ class TopK(Symbolic):
         first, other = ("rank of the best classes", "runner-up") if self.top else ("best class", "other class")
         return [first, *(f"cell of the gap to {other} {index}" for index in range(1, len(self.widths)))]
 
+    def values(self) -> list[int]:
+        return super().values() if self.exact else [math.perm(self.classes, self.top or 1), *super().values()[1:]]
+
     def _gaps(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The classes that the first field names, and a gap for each slot of the cells."""
-        ranked, order = logits.sort(dim=1, descending=True, stable=True)
-        return order[:, : self.top or 1], ranked[:, :1] - (ranked[:, 1 : self.top] if self.top else logits)
+        order = logits.argmax(1, keepdim=True)
+        for _ in range(1, self.top or 1):  # ties go to the lower class, as in a stable sort, which ONNX lacks
+            order = torch.cat([order, logits.scatter(1, order, -math.inf).argmax(1, keepdim=True)], 1)
+        ranked = logits.gather(1, order)
+        return order, ranked[:, :1] - (ranked[:, 1:] if self.top else logits)
 
     def _others(self, first: Tensor) -> Tensor:
         places = torch.arange(self.classes - 1, device=first.device)
         return places + (places >= first)
 
     def fit(self, task: Sample, dev: Sample) -> None:
-        order, gaps = self._gaps(infer(self.head, task.features))
+        order, gaps = self._gaps(task.apply(self.head))
         self.cells.fit(slot if self.top else slot[order[:, 0] != index] for index, slot in enumerate(gaps.unbind(1)))
 
     def encode(self, features: Tensor) -> Tensor:
@@ -145,8 +151,11 @@ class Label(Symbolic):
     def meanings(self) -> list[str]:
         return ["best class"]
 
+    def values(self) -> list[int]:
+        return [self.classes]
+
     def fit(self, task: Sample, dev: Sample) -> None:
-        pairs = infer(self.encode, dev.features)[:, 0] * self.classes + dev.labels
+        pairs = dev.apply(self.encode)[:, 0] * self.classes + dev.labels
         counts = pairs.bincount(minlength=self.classes**2).view(self.classes, -1) + 1
         self.table = (counts / counts.sum(1, keepdim=True)).log()
 
@@ -182,13 +191,16 @@ class Posterior(Symbolic):
     def meanings(self) -> list[str]:
         return [f"{self.each} × best class + the nearest of its {self.each} distributions"]
 
+    def values(self) -> list[int]:
+        return [self.each * self.classes]
+
     def fit(self, task: Sample, dev: Sample) -> None:
         # Within the grid: a free temperature would flatten a weak head's beliefs until their first class was lost.
-        logits = infer(self.head, dev.features).cpu().numpy()
+        logits = dev.apply(self.head).cpu().numpy()
         temperature = best_temperature(logits, dev.labels.cpu().numpy(), published=True)
-        beliefs = (infer(self.head, task.features) / temperature).softmax(1).cpu()
+        beliefs = (task.apply(self.head) / temperature).softmax(1).cpu()
         books = [self._cluster(beliefs[beliefs.argmax(1) == first], first) for first in range(self.classes)]
-        self.book, self.temperature = torch.stack(books).log().to(task.features.device), torch.tensor(temperature)
+        self.book, self.temperature = resident(torch.stack(books).log()), torch.tensor(temperature)
 
     def _cluster(self, beliefs: Tensor, first: int) -> Tensor:
         """k-means under KL divergence, whose centres are plain means. They start evenly spread over confidence."""

@@ -1,6 +1,6 @@
 """A data set, as every source gives it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,3 +18,4 @@ class Dataset:
     train_groups: np.ndarray | None = None  # the first row in each training image's group
     test_groups: np.ndarray | None = None
     test_files: list[str] | None = None
+    columns: dict[str, list[str]] = field(default_factory=dict)  # each one's cells: training rows, then test rows

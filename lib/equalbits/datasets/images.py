@@ -107,14 +107,7 @@ def read_files(paths: Sequence[Path], names: Sequence[str], size: Size = SMALL) 
             # Draft mode shifts pixels slightly, which would hide that a PNG of this size is a copy of this JPEG.
             if image.size not in other_sizes:
                 image.draft(None, (4 * max(size),) * 2)
-            changes = ["turned upright by their EXIF tag"] if image.getexif().get(0x0112, 1) in range(2, 9) else []
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
-                image, changes = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)), [*changes, DEEP]
-            elif image.mode in ("I", "F"):  # Pillow's own conversion would clip these
-                image = Image.fromarray(_as_bytes(np.asarray(image)))
-            pixels, fitting = _fit(image, size)
-            return pixels, changes + fitting
+            return as_pixels(image, size)
 
     with ThreadPool(4) as pool:
         pixels, changes = zip(*pool.imap(decode, range(len(paths)), chunksize=16), strict=True)
@@ -122,6 +115,18 @@ def read_files(paths: Sequence[Path], names: Sequence[str], size: Size = SMALL) 
         _check_depth(np.stack(deep))
     counts = Counter(change for each in changes for change in each)
     return np.stack(pixels), [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
+
+
+def as_pixels(image: Image.Image, size: Size) -> tuple[np.ndarray, list[str]]:
+    """An image of any mode, size and orientation as uint8 (*size, 3), and what that took."""
+    changes = ["turned upright by their EXIF tag"] if image.getexif().get(0x0112, 1) in range(2, 9) else []
+    tiff, image = image.format == "TIFF", ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and not tiff):
+        image, changes = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)), [*changes, DEEP]
+    elif image.mode in ("I", "F"):  # Pillow's own conversion would clip these
+        image = Image.fromarray(_as_bytes(np.asarray(image)))
+    pixels, fitting = _fit(image, size)
+    return pixels, changes + fitting
 
 
 @contextmanager

@@ -26,14 +26,14 @@ class Listing:
 
 @dataclass
 class Collection:
-    """Images before they are split. The first `given` are for testing, and `values` are those of the `group` column."""
+    """Images before they are split. The first `given` are for testing, and `columns` are the cells asked for."""
 
     images: np.ndarray
     labels: np.ndarray
     classes: list[str]
     names: Sequence[str]
     given: int
-    values: list[str]
+    columns: dict[str, list[str]]
     notes: list[str]
 
 
@@ -66,30 +66,28 @@ def listing(source: Path, attributes: str | None) -> Listing | None:
     return Listing(files, described, [])
 
 
-def from_files(found: Listing, size: Size, group: str | None) -> Collection:
+def from_files(found: Listing, size: Size, wanted: Sequence[str]) -> Collection:
     names, paths, class_names, is_test = zip(*found.files, strict=True)
-    if group and not found.attributes:
-        raise Refusal(f"`group: {group}` names a column. Give the table that has it as `attributes`.")
-    column = found.attributes.column(group) if found.attributes and group else None
+    if wanted and not found.attributes:
+        raise Refusal(f"The study names the column {wanted[0]}. Give the table that has it as `attributes`.")
+    cells = {name: found.attributes.column(name) for name in wanted if found.attributes}
     labels, classes = as_labels(np.array(class_names), len(names))
     _check_classes(labels[~np.array(is_test)], classes)  # before the slow part
     images, notes = read_files(paths, names, size)
-    values = [] if column is None else [column.get(name, "") for name in names]
-    return Collection(images, labels, classes, names, sum(is_test), values, notes)
+    columns = {name: [column.get(file, "") for file in names] for name, column in cells.items()}
+    return Collection(images, labels, classes, names, sum(is_test), columns, notes)
 
 
-def _array_column(arrays: dict[str, np.ndarray], path: Path, name: str | None, prefix: str, count: int) -> list[str]:
-    if not name:
-        return []
+def _array_column(arrays: dict[str, np.ndarray], path: Path, name: str, prefix: str, count: int) -> list[str]:
     if (column := arrays.get(prefix + name)) is None or column.size != count:
         raise Refusal(f"{path.name} needs an array {prefix}{name}, with one value for each of its {count:,} images.")
     return ["" if value != value else str(value) for value in column.ravel().tolist()]  # NaN is an empty cell
 
 
-def from_npz(path: Path, size: Size, group: str | None) -> Collection:
+def from_npz(path: Path, size: Size, wanted: Sequence[str]) -> Collection:
     arrays = read_npz(path)
     keys = {"images", "labels"} | (
-        {"test_images", "test_labels"} if any("test" in key for key in arrays if key != group) else set()
+        {"test_images", "test_labels"} if any("test" in key for key in arrays if key not in wanted) else set()
     )
     if missing := sorted(keys - set(arrays)):
         cure = "Save images and labels, and for a test set of your own also test_images and test_labels."
@@ -98,9 +96,9 @@ def from_npz(path: Path, size: Size, group: str | None) -> Collection:
     labels, classes = as_labels(arrays["labels"], len(images))
     _check_classes(labels, classes)
     names = [f"images[{index}]" for index in range(len(images))]
-    values = _array_column(arrays, path, group, "", len(images))
+    columns = {name: _array_column(arrays, path, name, "", len(images)) for name in wanted}
     if "test_images" not in keys:
-        return Collection(images, labels, classes, names, 0, values, notes)
+        return Collection(images, labels, classes, names, 0, columns, notes)
     test_images, test_notes = as_images(arrays["test_images"], size)
     test_labels, test_classes = as_labels(arrays["test_labels"], len(test_images))
     if unknown := [name for name in test_classes if name not in classes]:
@@ -108,19 +106,19 @@ def from_npz(path: Path, size: Size, group: str | None) -> Collection:
     labels = np.concatenate([np.array([classes.index(name) for name in test_classes])[test_labels], labels])
     names = [f"test_images[{index}]" for index in range(len(test_images))] + names
     notes += [note for note in test_notes if note not in notes]
-    values = _array_column(arrays, path, group, "test_", len(test_images)) + values
-    return Collection(np.concatenate([test_images, images]), labels, classes, names, len(test_images), values, notes)
+    columns = {name: _array_column(arrays, path, name, "test_", len(test_images)) + columns[name] for name in wanted}
+    return Collection(np.concatenate([test_images, images]), labels, classes, names, len(test_images), columns, notes)
 
 
-def split(whole: Collection, near: bool) -> Dataset:
+def split(whole: Collection, near: bool, group: str | None) -> Dataset:
     """Drop repeats, then test on the given images or else on a sixth of each class. `near` copies form groups."""
     kept, repeats = copies.drop_repeats(whole.images, whole.names)
     images, labels, classes, rows = whole.images[kept], whole.labels[kept], whole.classes, np.arange(len(kept))
     test = rows[kept < whole.given]
     _check_classes(labels[len(test) :], classes, repeats)
     groups, said = copies.near_copies(images, labels) if near else (rows, [])
-    if whole.values:
-        values = np.array([table.loosely(whole.values[row]) for row in kept])
+    if group:
+        values = np.array([table.loosely(whole.columns[group][row]) for row in kept])
         known = rows[values != ""]
         groups = linked(groups, known, known[of_values(values[known])])
         said.append(f"The images form {len(np.unique(groups)):,} groups, and each stays on one side of every split.")
@@ -140,7 +138,8 @@ def split(whole: Collection, near: bool) -> Dataset:
     _check_classes(labels[train], classes, repeats + said)
     sides, notes = (images[train], labels[train], images[test], labels[test]), whole.notes + repeats + said
     within = (train.searchsorted(groups[train]), test.searchsorted(groups[test]))
-    return Dataset(*sides, classes, notes, *within, [whole.names[row] for row in kept[test]])
+    columns = {name: [cells[row] for row in kept[np.r_[train, test]]] for name, cells in whole.columns.items()}
+    return Dataset(*sides, classes, notes, *within, [whole.names[row] for row in kept[test]], columns)
 
 
 def _check_classes(train_labels: np.ndarray, classes: list[str], notes: Sequence[str] = ()) -> None:

@@ -55,6 +55,10 @@ class Data:
                 f"These classes lie in so few groups that none was left to train on: {few(unseen)}. Add more."
             )
         self.test_files = dataset.test_files
+        self.columns = {  # of task, dev and aux: those of test stay with its labels
+            split: {name: np.array(cells)[part] for name, cells in dataset.columns.items()}
+            for split, part in zip(("task", "dev", "aux"), rows, strict=True)
+        }
         self.test = Split.of(dataset.test_images.copy(), None, dataset.test_groups)
         self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
         sizes = {name: len(getattr(self, name).images) for name in ("task", "dev", "aux", "test")}
@@ -85,6 +89,11 @@ class Data:
         assert self.dev.labels is not None
         firsts = np.sort(np.unique(self.dev.labels, return_index=True)[1])
         return np.r_[firsts, np.setdiff1d(np.arange(min(8, len(self.dev.labels))), firsts)][:8]
+
+    def credit(self, count: int = 8) -> str:
+        """Who made the first examples, where the set says so."""
+        names = self.columns["dev"].get("credit")
+        return "" if names is None else f"Photos, from the left: {'; '.join(names[self.examples[:count]])}. CC BY 2.0."
 
     def images(self, part: str) -> np.ndarray:
         """The images behind one batch of messages.

@@ -62,6 +62,8 @@ class SplitModel(nn.Module):
     as a map too, so that every codec reads one form. `tail` takes such maps to a logit for each of the `classes`.
     """
 
+    pretrained = False
+
     def __init__(self, front: list[nn.Module], back: list[nn.Module], size: Size) -> None:
         super().__init__()
         self.client, self.tail, self.size = nn.Sequential(Standardise(), *front), nn.Sequential(*back), size

@@ -19,6 +19,8 @@ COLUMNS = {
     "seed": ("seed", "d"),
     "seed_count": ("seeds", "d"),
     "bits": ("bits", ",.0f"),
+    "mean_bits": ("mean bits", ",.0f"),
+    "client_ms": ("client (ms)", ".2f"),
     "accuracy": ("accuracy", ".4f"),
     "accuracy_in_record": ("in the record", ".4f"),
     "psnr_in_record": ("in the record (dB)", ".3f"),

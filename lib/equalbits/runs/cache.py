@@ -68,6 +68,7 @@ class Cache:
     def __init__(self, run: Run, seed: int | None = None, guess: bool = False) -> None:
         self.run, self.study, self.guess, self.plan = run, run.study, guess, Plan(run, seed, self._chosen)
         self.seed, self._units, self._codecs = self.plan.seed, dict[tuple, Unit](), dict[str, Unit]()
+        self._served = functools.cache(self._served_by)
         self._code, self._network = functools.cache(self._code_of), self.study.public()["network"]
 
     def fills(self, unit_of: Callable[..., Unit]) -> Callable[[Callable[[list], Made]], Callable[[Iterable], None]]:
@@ -144,13 +145,17 @@ class Cache:
         code = model and pretrained.code_of(model)
         return [fingerprint(pretrained.load(model, self.plan.data.size)), code and code.digest] if model else []
 
+    def _served_by(self, model: str) -> list[Any]:
+        code = pretrained.code_of(model)
+        return [fingerprint(self.plan.server(model).tail[:-1]), self.study.server_size, code and code.digest]
+
     def network(self, name: str = "network") -> Unit:
         settings = self._network | {"epochs": self.study.networks[name]}
         return self._unit(CLIENT, name, name, [settings, self._pretrained], [])
 
     def _format(self, arm: Arm) -> list[Any]:
-        settings = self.study.arms[arm.name]
-        return [settings.codec.rpartition(":")[2], settings.cap, arm.options]
+        settings, server = self.study.arms[arm.name], self.plan.server_of(arm.name)
+        return [settings.codec.rpartition(":")[2], settings.cap, arm.options, server and self._served(server)]
 
     def weights(self, arm: Arm) -> Unit:
         settings = [arm.training.model_dump(), None if arm.shares else self._format(arm)]

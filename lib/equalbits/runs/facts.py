@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from equalbits import intervals
+from equalbits import intervals, wire
 from equalbits.analysis import checks
 from equalbits.attackers.floors import floor
 from equalbits.attackers.scores import Scores, psnr
-from equalbits.codecs import wire
 from equalbits.runs.costs import trainings
 from equalbits.runs.saved import Saved
 
@@ -27,7 +26,8 @@ def _of_arm(saved: Saved, arm: str, references: dict[str, Scores | None]) -> dic
     own_client = plan.study.arms[arm].training.end_to_end
     return {
         **{key: codec[key] for key in ("options", "bits", "client_macs", "server_macs", "candidates", "dev_accuracy")},
-        **{key: served[key] for key in ("temperature", "distinct", "linkage")},
+        "client_ms": codec["client_ms"],
+        **{key: served[key] for key in ("temperature", "distinct", "linkage", "mean_bits")},
         "client_frozen": codec["client_frozen"] if own_client else cache.network().info["client"],
         "client_later": sorted(
             {codec["client_frozen"], *codec["client_trained"], *(s["client"] for s in sent.values())}

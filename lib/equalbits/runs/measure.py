@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from scipy.special import stdtrit
 
-from equalbits import intervals, progress
+from equalbits import intervals, progress, wire
 from equalbits.analysis import checks
 from equalbits.attackers import BUILT_IN, Attacker, Opener, scores
 from equalbits.attackers.attack import Attack, Pairs
 from equalbits.attackers.floors import floor
 from equalbits.attackers.mlp import principal_components
-from equalbits.codecs import wire
 from equalbits.datasets import copies
 from equalbits.datasets.groups import any_shared, deal
 from equalbits.datasets.images import as_images, as_labels, few, read_npz

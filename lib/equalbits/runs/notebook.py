@@ -31,7 +31,7 @@ def _check_parameters(known: list[str]) -> None:
                 raise Refusal(f"This notebook has no parameter `{node.id}`. It takes {', '.join(known)}.")
 
 
-def _review(folder: Path, stage: str, out: str) -> Run:
+def review(folder: Path, stage: str, out: str) -> Run:
     """A rerun of one notebook from a record, which writes elsewhere."""
     record.require_intact(folder)
     settings = files.read_json(folder / "study.json")
@@ -58,7 +58,7 @@ def start(stage: str, study: str, out: str = "") -> Run:
     study, out = str(study), str(out)
     for folder in (Path(study), paths.outputs().parent / study):  # Jupyter starts in the notebook's own folder
         if (folder / record.SUMS).exists():
-            return _review(folder, stage, out)
+            return review(folder, stage, out)
         if (folder / SETTINGS).exists():
             run = Run.stored(folder)
             run.check_freeze()

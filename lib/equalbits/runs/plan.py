@@ -29,6 +29,7 @@ class Plan:
             raise Refusal(f"{seed!r} is not a seed of {self.study.name}. Use one of {self.study.seeds}.")
         self.arms = self.study.primary if run.record else self.study.arms_of(self.seed)
         self.codec, self._outlines = functools.cache(self._codec), dict[str, Arm]()
+        self.server = functools.cache(self._server)
 
     @property
     def data(self) -> Data:
@@ -54,6 +55,17 @@ class Plan:
         with blamed(f"Arm {arm}"):
             return resolve(self.study.arms[arm].codec, codecs.Codec, codecs.BUILT_IN)
 
+    def server_of(self, arm: str) -> str | None:
+        """The model that reads an arm's pictures, if that is not the network."""
+        named, pictures = self.study.arms[arm].server, self.codec(arm)[0].sends_pictures
+        if named and not pictures:
+            raise Refusal(f"arms.{arm}.server: only an arm that sends pictures has a server model; remove it.")
+        return named or self.study.server if pictures else None
+
+    def _server(self, model: str) -> SplitModel:
+        size = tuple(round(side * self.study.server_size / min(self.data.size)) for side in self.data.size)
+        return device.place(pretrained.network(model, None, len(self.data.classes), size)).eval().requires_grad_(False)
+
     def rounds(self) -> list[list[str]]:
         """The arms in the order that they can be fitted. One that is `like` another waits for that one's choice."""
         return [[arm for arm in self.arms if bool(self.study.arms[arm].like) == waits] for waits in (False, True)]
@@ -69,7 +81,7 @@ class Plan:
     def arm(self, name: str, options: Options, network: SplitModel) -> Arm:
         """One candidate, with its first weights."""
         settings, (kind, own) = self.study.arms[name], self.codec(name)
-        setup = codecs.Setup(network, settings.cap)
+        setup = codecs.Setup(network, settings.cap, self.server(model) if (model := self.server_of(name)) else None)
         return Arm(name, kind, options, setup, settings.training, self.seed, own, self.study.published)
 
     def outline(self, name: str, options: Options) -> Arm:
@@ -83,7 +95,8 @@ class Plan:
 
     def attacks(self, *arms: str) -> list[AttackSettings]:
         """The attacks on some arms, or on all."""
-        return [attack for arm in arms or self.arms for attack in self.study.attacks(self.seed, arm, self.bits(arm))]
+        formats = ((arm, self.bits(arm), self.codec(arm)[0].sends_pictures) for arm in arms or self.arms)
+        return [attack for each in formats for attack in self.study.attacks(self.seed, *each)]
 
     def attacker(self, attack: AttackSettings) -> tuple[type[attackers.Attacker], OwnCode | None]:
         with blamed(f"Attacker {attack.name}"):

@@ -8,7 +8,6 @@ from torch import nn
 from equalbits import paths
 from equalbits.attackers.attack import Attack, Pairs
 from equalbits.codecs.arms import Splits
-from equalbits.codecs.wire import identities
 from equalbits.datasets.images import few
 from equalbits.datasets.splits import Split
 from equalbits.files import Refusal
@@ -18,6 +17,7 @@ from equalbits.runs.costs import trainings
 from equalbits.runs.plan import Plan
 from equalbits.runs.run import Run
 from equalbits.train.device import infer, on_cpu, resident
+from equalbits.wire import identities
 
 REHEARSAL = 256  # images
 
@@ -37,14 +37,18 @@ def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
     macs, most = arm.fit(None, splits)["client_macs"], plan.study.max_client_macs
     if most and macs > most:
         raise Refusal(f"Arm {name}: its client takes {macs:,} MACs, over max_client_macs of {most:,}; shrink it.")
-    features = splits.through(arm.client).dev.features
+    features = splits.through(arm.front).dev.features
     sent, own = arm.transmit(features), ":" in plan.study.arms[name].codec
     pairs, training = Pairs(arm.received(sent), resident(splits.dev.split.images)), arm.training
     with arm.blamed():
         if own and len(pairs.messages.cpu().unique(dim=0)) <= identities(sent.bits()).max():
             raise ValueError("`decode` gives different messages the same value, which hides bits from the attackers")
         shaped = training.adversary or training.decorrelate or training.leak or training.end_to_end
-        if shaped and not arm.codec(features[:2].clone().requires_grad_())[0].requires_grad:
+        if (
+            shaped
+            and not arm.codec.reads_images
+            and not arm.codec(features[:2].clone().requires_grad_())[0].requires_grad
+        ):
             raise ValueError("its training options need a `forward` that lets gradients through the message")
     for attack in plan.attacks(name):
         kind, code = plan.attacker(attack)

@@ -8,7 +8,15 @@ from equalbits import files, paths
 from equalbits.report import page
 
 CHARTS = {"learning", "calibration", "bootstrap", "seeds", "tradeoff", "saturation"}  # figures that hold no image
-PICTURES = {"features", "fields", "message", "answer", "panel", "floors"}  # outputs that show an image or its message
+PICTURES = {
+    "features",
+    "fields",
+    "message",
+    "answer",
+    "panel",
+    "floors",
+    "credit",
+}  # outputs that show an image or its message
 
 
 def _shown(output: dict, pictures: bool) -> bool:

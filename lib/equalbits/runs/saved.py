@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equalbits import wire
 from equalbits.attackers.attack import Attack, Pairs
 from equalbits.attackers.scores import Scorer
-from equalbits.codecs import wire
 from equalbits.codecs.arms import Arm
 from equalbits.codecs.base import restore
 from equalbits.models import SplitModel
@@ -47,7 +47,7 @@ class Saved:
 
     def messages(self, arm: str, images: str) -> wire.Messages:
         unit = self.cache.messages(arm, images)
-        return wire.Messages(unit.load()["stream"], self.arm(arm).codec.widths, unit.info["count"])
+        return wire.Messages(widths=self.arm(arm).codec.widths, count=unit.info["count"], **unit.load())
 
     def received(self, arm: str, images: str) -> Tensor:
         return self.arm(arm).received(self.messages(arm, images))

@@ -66,7 +66,8 @@ def _finished(folder: Path) -> str | None:
 
 def conclude(run: Run) -> None:
     summary, kept = tables.read(run.folder, "summary"), paths.outputs() / paths.slug(run.study.name)
-    print(show.plain(summary, "arm bits accuracy nll psnr excess attacker"))
+    varied = " mean_bits" * bool((summary.get("mean_bits", summary["bits"]) < summary["bits"]).any())
+    print(show.plain(summary, f"arm bits{varied} accuracy nll psnr excess attacker"))
     if (kept / record.SUMS).exists() and files.read_json(kept / "study.json")["data"] == run.study.public()["data"]:
         beside = summary.merge(tables.read(kept, "summary"), on="arm", suffixes=("", "_in_record"))
         print(f"\nBeside the record {paths.shown(kept)}, outcome {files.read_json(kept / 'verdict.json')['outcome']}:")

@@ -11,13 +11,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from equalbits.files import Refusal
 from equalbits.paths import FORMAT
 
-NAMED, SYMMETRIC = ("cifar10", "cifar100", "svhn", "fashion-mnist"), ("cifar10", "cifar100")
+NAMED = ("cifar10", "cifar100", "svhn", "fashion-mnist", "flowers", "spoken-digits")
+SYMMETRIC = ("cifar10", "cifar100", "flowers")
 PUBLISHED_SPLIT = 20261110
 NETWORK_EPOCHS, ARM_EPOCHS = 30, 15  # the published schedule
 MAX_BITS = 2**17
 SHORT_MESSAGE = 64  # bits; above this, an MLP finds far less than a convolutional decoder does
 SMALLEST_FILE = 200  # bits; no image file is shorter
 CAP = re.compile(r"@(\d+)")
+VIEWER = "Viewer"  # the attacker that opens a picture; no arm leaks less than it shows
 FLOORS = ("F0", "FY", "F0-log", "FY-log")
 
 
@@ -60,8 +62,15 @@ def _class(reference: str, info: ValidationInfo) -> str:
     return f"{_beside(file, info)}:{name}" if file else name
 
 
+def _model(reference: str) -> str:
+    if not (reference.startswith("timm/") or ":" in reference):
+        raise ValueError("write a model as timm/NAME or file.py:function")
+    return reference
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Class = Annotated[str, AfterValidator(_class)]
+Model = Annotated[Class, AfterValidator(_model)]
 Epochs = Annotated[int, Field(ge=0, le=10_000)]
 Side = Annotated[int, Field(ge=16, le=1024)]
 SeedNumber = Annotated[int, Field(ge=0, lt=2**63)]
@@ -75,7 +84,7 @@ class Settings(BaseModel):
 
 class NetworkSettings(Settings):
     epochs: Epochs = Field(NETWORK_EPOCHS, ge=1)
-    model: Class | None = None
+    model: Model | None = None
     cut: int | str = 2
     residual: bool = False
 
@@ -83,8 +92,8 @@ class NetworkSettings(Settings):
     def _check_cut(self) -> Self:
         if not self.model and str(self.cut) not in ("1", "2"):
             raise ValueError("the published network has the cuts 1 and 2; for a layer's name, give its `model` too")
-        if self.model and (self.residual or not (self.model.startswith("timm/") or ":" in self.model)):
-            raise ValueError("write `model` as timm/NAME or file.py:function, and without `residual`")
+        if self.model and self.residual:
+            raise ValueError("`residual` is for the published network; remove it or `model`")
         self.cut = str(self.cut) if self.model else int(self.cut)
         return self
 
@@ -106,6 +115,7 @@ class ArmSettings(Settings):
     options: dict[str, Any] = {}
     candidates: list[dict[str, Any]] = Field([{}], min_length=1, max_length=100)
     like: Name | None = None
+    server: Model | None = None
     training: TrainingSettings = TrainingSettings()
     first_seed_only: bool = False
     attacked: bool = True
@@ -161,6 +171,8 @@ class Study(Settings):
     size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] | None = None
     split: SeedNumber | Literal["per-seed"] = PUBLISHED_SPLIT
     network: NetworkSettings = NetworkSettings()
+    server: Model | None = None
+    server_size: Side = 168
     training: TrainingSettings = TrainingSettings()
     arms: dict[Name, ArmSettings] = Field(min_length=2, max_length=200)
     max_client_macs: int | None = None
@@ -270,7 +282,7 @@ class Study(Settings):
     def arms_of(self, seed: int) -> list[str]:
         return [name for name, arm in self.arms.items() if seed == self.seeds[0] or not arm.first_seed_only]
 
-    def attacks(self, seed: int, arm: str, bits: int) -> list[AttackSettings]:
+    def attacks(self, seed: int, arm: str, bits: int, pictures: bool = False) -> list[AttackSettings]:
         """Every attack on one arm in one seed, with the first seed's repeats, curves and shuffled control."""
         if not self.arms[arm].attacked:
             return []
@@ -284,18 +296,25 @@ class Study(Settings):
             or arm in (attacker.arms or [])
             or (attacker.over_bits is not None and bits > attacker.over_bits)
         }
+        if pictures:  # an MLP has no use for so many pixels, and attacks them only where it is told to
+            chosen = {n: a for n, a in chosen.items() if a.model != "MLP" or a.arms or n == self.leakage}
+            chosen |= {name: self.attackers.get(name, AttackerSettings(model=name)) for name in ("Restorer", VIEWER)}
         if bits > SHORT_MESSAGE and decoder != "none" and all(each.model == "MLP" for each in chosen.values()):
             chosen[decoder] = self.attackers.get(decoder, AttackerSettings(model=decoder))
         if chosen and bits >= SMALLEST_FILE and ":" in self.arms[arm].codec and not self.published:
             chosen.setdefault("Opener", AttackerSettings(model="Opener"))
         runs: list[tuple[str, str, Any, int | None]] = [(name, "", "attack", None) for name in chosen]
         if first and arm in self.primary and chosen:
-            runs.append((self.leakage if self.leakage in chosen else runs[0][0], "-shuffled", "shuffled", None))
+            control = self.leakage if self.leakage in chosen else runs[0][0]
+            if chosen[control].model in ("Restorer", VIEWER):  # these see the picture without learning
+                control = "Decoder-XS"
+            runs.append((control, "-shuffled", "shuffled", None))
             for name, attacker in chosen.items():
                 runs += [(name, f"-{2 + n}", "repeat", None) for n in range(attacker.repeats)]
                 runs += [(name, f"-{n}-pairs", "curve", n) for n in attacker.curve]
+        known = {"Decoder-XS": AttackerSettings(model="Decoder-XS")} | chosen
         return [
-            AttackSettings(name=name + ending, attacker=chosen[name], role=role, pairs=pairs, arm=arm)
+            AttackSettings(name=name + ending, attacker=known[name], role=role, pairs=pairs, arm=arm)
             for name, ending, role, pairs in runs
         ]
 
@@ -313,7 +332,8 @@ class Study(Settings):
         """The user's own model, codec and attacker files, each with something that uses it."""
         users = {f"Arm {name}": arm.codec for name, arm in self.arms.items()}
         users |= {f"Attacker {name}": attacker.model for name, attacker in self.attackers.items()}
-        users["network.model"] = self.network.model or ""
+        users |= {f"arms.{name}.server": arm.server or "" for name, arm in self.arms.items()}
+        users |= {"network.model": self.network.model or "", "server": self.server or ""}
         return {Path(reference.rpartition(":")[0]): user for user, reference in users.items() if ":" in reference}
 
     def code_name(self, path: Path) -> str | None:
@@ -333,7 +353,8 @@ class Study(Settings):
         for settings, key in slots:
             settings[key] = settings[key] and Path(settings[key]).name
         slots = [(study["network"], "model"), *((attacker, "model") for attacker in study["attackers"].values())]
-        for settings, key in slots + [(arm, "codec") for arm in study["arms"].values()]:
+        slots += [(study, "server"), *((arm, key) for arm in study["arms"].values() for key in ("codec", "server"))]
+        for settings, key in slots:
             if ":" in (settings[key] or ""):
                 settings[key] = self.code_name(Path(settings[key]))
         return study

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 VARIABLE = "EQUALBITS_DEVICE"
+LARGE = 2**14  # values in a row; the maps that larger images give would fill the memory
 _only_cpu = False
 
 
@@ -85,14 +87,14 @@ def has_bf16() -> bool:
     return device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def trains_in_bf16() -> bool:
-    """On a CPU, only matrix units (AMX) take bf16 past our float32 kernels. Vector instructions do not."""
-    return has_bf16() and (device().type != "cpu" or torch.cpu._is_amx_tile_supported())
+def trains_in_bf16(stock: bool = False) -> bool:
+    """On a CPU, only matrix units (AMX) take bf16 past our float32 kernels. Layers that stay `stock` gain from any."""
+    return has_bf16() and (stock or device().type != "cpu" or torch.cpu._is_amx_tile_supported())
 
 
-def autocast() -> torch.autocast:
+def autocast(stock: bool = False) -> torch.autocast:
     # A CUDA graph would keep replaying cached casts of the old weights.
-    return torch.autocast(device().type, torch.bfloat16, enabled=trains_in_bf16(), cache_enabled=False)
+    return torch.autocast(device().type, torch.bfloat16, enabled=trains_in_bf16(stock), cache_enabled=False)
 
 
 def own_random_state() -> Any:
@@ -136,9 +138,9 @@ def tune() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
 
 
-def describe() -> str:
+def describe(stock: bool = False) -> str:
     """The hardware and the precision. A CPU's threads are named too, since they set the order of its sums."""
-    precision, threads = "bf16" if trains_in_bf16() else "float32", torch.get_num_threads()
+    precision, threads = "bf16" if trains_in_bf16(stock) else "float32", torch.get_num_threads()
     if device().type == "cuda":
         return f"{torch.cuda.get_device_name()}, {precision}"
     name = f"{torch.cpu.get_capabilities().get('cpu_name') or platform.machine()} {device().type.upper()}"
@@ -162,6 +164,8 @@ def resident(array: np.ndarray | Tensor) -> Tensor:
 def infer(function: Callable[..., Tensor], *inputs: Any, chunk: int = 128) -> Tensor:
     """Apply a function to rows, a chunk at a time and in float32. The result stays on the device."""
     chunk *= 1 if device().type == "cpu" else 8
+    if math.prod(getattr(inputs[0], "shape", ())[1:]) > LARGE:
+        chunk = max(1, chunk // 4)
     result = torch.empty(0)
     for start in range(0, len(inputs[0]), chunk):
         part = function(*(resident(rows[start : start + chunk]) for rows in inputs))

@@ -63,6 +63,7 @@ class Job:
     rates: dict[nn.Parameter, float] = field(default_factory=dict)  # where they differ from the recipe's
     capturable: bool = True  # no branch on a tensor's value, so a CUDA graph may replay the step
     compiled: bool = False  # long enough to repay compiling the loss, on a GPU
+    stock: bool = False  # our CPU kernels have no part in it, as in a pretrained model
     context: Callable[[], Any] = contextlib.nullcontext  # entered around each of its losses
     history: dict[str, Any] = field(default_factory=lambda: {"loss": [], "dev_loss": [], "seconds": 0.0})
 
@@ -112,7 +113,7 @@ class _Trainer:
         for group, schedule in zip(self.optimiser.param_groups, self.schedules, strict=True):
             group["lr"].copy_(schedule.index_select(0, clock)[0])
         with self.job.context():
-            with autocast():
+            with autocast(self.job.stock):
                 loss = self.loss(*batch)
             loss.backward()
             self.optimiser.step()
@@ -160,7 +161,7 @@ def _steps(loader: Loader, jobs: list[Job], seed: int) -> Iterator[Job | None]:
 
     def step(rows: int) -> None:
         places = clock % len(widths) * width + offsets[:rows]
-        with torch.no_grad(), autocast():
+        with torch.no_grad(), autocast(jobs[0].stock):
             batch = loader.batch(order[places], noise[places])
         for trainer in trainers:
             trainer.step(batch, clock)
@@ -186,7 +187,7 @@ def _steps(loader: Loader, jobs: list[Job], seed: int) -> Iterator[Job | None]:
         for trainer in [trainer for trainer in trainers if trainer.end_epoch(taken // len(widths))]:
             trainers.remove(trainer)
             graph = None
-            trainer.job.history |= {"seconds": time.perf_counter() - start, "device": describe()}
+            trainer.job.history |= {"seconds": time.perf_counter() - start, "device": describe(trainer.job.stock)}
             yield trainer.job
 
 

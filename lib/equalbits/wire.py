@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_WIDTH = 62
+UNSENT = -1  # in the fields after the end of a message that stops early
 
 
 def _runs(widths: Sequence[int]) -> Iterator[tuple[int, int, slice, slice]]:
@@ -36,28 +37,70 @@ def pack(fields: np.ndarray, widths: Sequence[int]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Messages:
-    """A packed stream. Slicing it unpacks those messages into int64 fields."""
+    """A packed stream. Slicing it unpacks those messages into int64 fields.
+
+    Where messages vary in length, `lengths` has the bits of each, as a packet's frame would.
+    """
 
     stream: np.ndarray
     widths: Sequence[int]
     count: int
+    lengths: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, fields: np.ndarray, widths: Sequence[int], varies: bool = False) -> "Messages":
+        if not varies:
+            return cls(pack(fields, widths), widths, len(fields))
+        unsent = fields == UNSENT
+        bits = cls(pack(np.where(unsent, 0, fields), widths), widths, len(fields))._padded(slice(None))
+        if (unsent[:, :-1] > unsent[:, 1:]).any():
+            raise ValueError(f"only the last fields of a message may be {UNSENT}, for not sent")
+        lengths = ~unsent @ np.array(widths)
+        return cls(np.packbits(bits[np.arange(sum(widths)) < lengths[:, None]]), widths, len(fields), lengths)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Messages"]) -> "Messages":
+        """Streams end to end. Those of a fixed length must each hold a multiple of 8 messages, but for the last."""
+        widths, count = parts[0].widths, sum(map(len, parts))
+        if parts[0].lengths is None:
+            return cls(np.concatenate([part.stream for part in parts]), widths, count)
+        bits = np.concatenate([np.unpackbits(part.stream, count=part.sizes.sum()) for part in parts])
+        return cls(np.packbits(bits), widths, count, np.concatenate([part.sizes for part in parts]))
 
     def __len__(self) -> int:
         return self.count
 
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """The bits of each message."""
+        return np.full(self.count, sum(self.widths)) if self.lengths is None else self.lengths
+
+    def _padded(self, rows: slice) -> np.ndarray:
+        sizes, longest = self.sizes[rows], sum(self.widths)
+        start, total = int(self.sizes[: rows.indices(self.count)[0]].sum()), int(sizes.sum())
+        bits = np.unpackbits(self.stream[start // 8 : -(-(start + total) // 8)])[start % 8 : start % 8 + total]
+        if self.lengths is None:
+            return bits.reshape(-1, longest)
+        padded = np.zeros((len(sizes), longest), np.uint8)
+        padded[np.arange(longest) < sizes[:, None]] = bits
+        return padded
+
     def bits(self, rows: slice = slice(None)) -> np.ndarray:
-        (start, stop, _), length = rows.indices(self.count), sum(self.widths)
-        skip, total = start * length % 8, (stop - start) * length
-        covering = self.stream[start * length // 8 : -(-stop * length // 8)]
-        return np.unpackbits(covering)[skip : skip + total].reshape(-1, length)
+        """A row for each message. One that may stop early is filled up with zeros, and followed by its length."""
+        if self.lengths is None:
+            return self._padded(rows)
+        digits = self.lengths[rows, None] >> np.arange(sum(self.widths).bit_length())[::-1] & 1
+        return np.hstack([self._padded(rows), digits.astype(np.uint8)])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        bits = self.bits(rows)
+        bits = self._padded(rows)
         fields = np.empty((len(bits), len(self.widths)), np.int64)
         for width, size, columns, places in _runs(self.widths):
             padded = np.zeros((fields[:, columns].size, 8 * size), np.uint8)
             padded[:, -width:] = bits[:, places].reshape(-1, width)
             fields[:, columns] = np.packbits(padded).view(f">u{size}").reshape(len(bits), -1)
+        if self.lengths is not None:
+            fields[np.cumsum(self.widths) > self.lengths[rows, None]] = UNSENT
         return fields
 
 

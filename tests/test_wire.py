@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from equalbits.codecs import wire
+from equalbits import wire
 
 
 @pytest.mark.parametrize("seed", range(40))

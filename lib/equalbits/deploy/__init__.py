@@ -1,0 +1,1 @@
+"""Exporting one arm, and loading it without PyTorch."""
