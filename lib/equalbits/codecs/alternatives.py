@@ -132,7 +132,7 @@ class Cascade(Symbolic):
     def __init__(
         self,
         setup: Setup,
-        head: str = "separable",
+        head: str | None = None,
         long: str = "WEBP",
         side: int | None = None,
         accuracy: float | None = None,
@@ -148,7 +148,7 @@ class Cascade(Symbolic):
 
     def describe(self) -> str:
         return (
-            f"The client runs {HEADS[self.kind]}. If its best logit leads the next by over {self.threshold:.2f}, a "
+            f"The client runs {HEADS[self.kind]}. If its best logit leads the next by over {self.threshold:.3g}, a "
             f"threshold chosen on dev, it sends that class alone. Otherwise it sends the class plus "
             f"{self.classes}, and then a picture. {self.long.describe()} It adds {HINT:g} to the logit of "
             "the head's class."
@@ -177,7 +177,8 @@ class Cascade(Symbolic):
         gains = functional.pad(((logits.argmax(1) == dev.labels).long() - alone)[order].cumsum(0), (1, 0))
         accuracy = (alone.sum() + gains).cpu().double() / len(leads)
         enough = min(self.wanted, accuracy.max().item()) if self.wanted else accuracy.max().item() - CLOSE
-        self.threshold = functional.pad(leads, (1, 0), value=-1)[int((accuracy >= enough).long().argmax())]
+        between = functional.pad(leads, (1, 0), value=-1e9) / 2 + functional.pad(leads, (0, 1), value=1e9) / 2
+        self.threshold = between[int((accuracy >= enough).long().argmax())].clamp(min=-1)
         sure = order[leads > self.threshold]
         pairs = guesses[sure].long() * self.classes + dev.labels[sure]
         counts = pairs.bincount(minlength=self.classes**2).view(self.classes, -1) + 1 / self.classes

@@ -17,6 +17,11 @@ def _separable(inputs: int, outputs: int, stride: int, copies: int) -> list[nn.M
     return [block(spatial), block(nn.Conv2d(inputs * copies, outputs, 1, bias=False))]
 
 
+def default_head(setup: Setup) -> str:
+    """The published head has a weight for every place of the map, which is too many behind a pretrained model."""
+    return "separable" if setup.network.pretrained else "dense"
+
+
 def make_head(kind: str, setup: Setup, outputs: int) -> nn.Module:
     """`dense` is the published head. `separable` spends its arithmetic on convolutions. `full` is the frozen tail."""
     channels, rows, columns = setup.shape

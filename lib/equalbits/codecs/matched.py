@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from equalbits.codecs.base import Codec, Setup
-from equalbits.codecs.heads import HEADS, make_head
+from equalbits.codecs.heads import HEADS, default_head, make_head
 from equalbits.codecs.quantise import from_level, straight_through, to_level
 from equalbits.models.layers import perceptron
 
@@ -13,10 +13,10 @@ class Match(Codec):
 
     capturable = True
 
-    def __init__(self, setup: Setup, head: str = "dense") -> None:
+    def __init__(self, setup: Setup, head: str | None = None) -> None:
         super().__init__(setup)
-        self.kind, self.widths = head, [1] * setup.bits
-        self.head = nn.Sequential(make_head(head, setup, setup.bits), nn.BatchNorm1d(setup.bits), nn.Tanh())
+        self.kind, self.widths = head or default_head(setup), [1] * setup.bits
+        self.head = nn.Sequential(make_head(self.kind, setup, setup.bits), nn.BatchNorm1d(setup.bits), nn.Tanh())
         self.reader = perceptron(setup.bits, 256, setup.classes)
 
     def describe(self) -> str:

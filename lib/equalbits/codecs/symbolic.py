@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from equalbits.codecs.base import Codec, Sample, Setup
 from equalbits.codecs.calibration import best_temperature
-from equalbits.codecs.heads import HEADS, make_head
+from equalbits.codecs.heads import HEADS, default_head, make_head
 from equalbits.codecs.quantise import FLOAT, Cells, from_level, to_level
 from equalbits.train.device import resident
 
@@ -39,9 +39,10 @@ class Symbolic(Codec):
     capturable = True
     accuracy_first = False
 
-    def __init__(self, setup: Setup, head: str) -> None:
+    def __init__(self, setup: Setup, head: str | None) -> None:
         super().__init__(setup)
-        self.kind, self.classes, self.head = head, setup.classes, make_head(head, setup, setup.classes)
+        self.kind, self.classes = head or default_head(setup), setup.classes
+        self.head = make_head(self.kind, setup, setup.classes)
 
     def learned(self) -> tuple[str, nn.Module]:
         return f"{self.kind} head", self.head
@@ -59,7 +60,12 @@ class TopK(Symbolic):
     """
 
     def __init__(
-        self, setup: Setup, top: int | None = None, depth: int | None = None, unsent: float = 1.5, head: str = "dense"
+        self,
+        setup: Setup,
+        top: int | None = None,
+        depth: int | None = None,
+        unsent: float = 1.5,
+        head: str | None = None,
     ) -> None:
         super().__init__(setup, head)
         classes = self.classes
@@ -138,7 +144,7 @@ class TopK(Symbolic):
 class Label(Symbolic):
     """LAB: the head's first class. The server's logits are how often each true class came with it on dev."""
 
-    def __init__(self, setup: Setup, head: str = "dense") -> None:
+    def __init__(self, setup: Setup, head: str | None = None) -> None:
         super().__init__(setup, head)
         self.widths = [bits_for(self.classes)]
 
@@ -175,7 +181,7 @@ class Label(Symbolic):
 class Posterior(Symbolic):
     """POST: which of a few class distributions is nearest to the head's, among those with the same first class."""
 
-    def __init__(self, setup: Setup, head: str = "dense") -> None:
+    def __init__(self, setup: Setup, head: str | None = None) -> None:
         super().__init__(setup, head)
         if not bits_for(self.classes) <= setup.bits <= 16:
             raise ValueError(f"its cap must be from {bits_for(self.classes)} to 16 bits")
