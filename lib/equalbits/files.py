@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,15 @@ class Refusal(Exception):
         return [str(self)]
 
 
-def write(path: Path, content: bytes | str) -> None:
-    """Write beside the target and rename, so that no reader ever sees half a file."""
+def write(path: Path, content: bytes | str | Callable[[Path], Any]) -> None:
+    """Write beside the target and rename, so that no reader ever sees half a file. A function writes it itself."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if callable(content):
+            content(partial)
+        else:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -22,7 +22,11 @@ def _content(arrays: Arrays) -> str:
 def write(path: Path, key: str, arrays: Arrays, info: dict[str, Any]) -> Label:
     arrays = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
     label = json.loads(json.dumps({"key": key, "content": _content(arrays), "info": info}))
-    files.write(path, safetensors.numpy.save(arrays, {"label": json.dumps(label), "check": digest(label)}))
+    metadata = {"label": json.dumps(label), "check": digest(label)}
+    try:
+        files.write(path, lambda partial: safetensors.numpy.save_file(arrays, partial, metadata))
+    except safetensors.SafetensorError as error:
+        raise OSError(f"{path}: {error}") from None
     return label
 
 

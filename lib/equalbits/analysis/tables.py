@@ -93,11 +93,10 @@ def arms(seeds: list[SeedScores], study: Study) -> pd.DataFrame:
             row = {"seed": seed.facts["seed"], "arm": arm, "accuracy": correct.mean(), "nll": seed[f"{arm}/nll"].mean()}
             row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
             row |= {
-                "mean_bits": facts.get("mean_bits", facts["bits"]),
-                "client_ms": facts.get("client_ms", np.nan),
                 "linkage": facts.get("linkage", facts["distinct"] / len(correct)),
                 "format": json.dumps(facts["options"]),
             }
+            row |= {key: facts[key] for key in ("mean_bits", "client_ms") if key in facts}
             for name, attack in facts["attacks"].items():
                 counted = {"attacker": name, COUNTED: name == seed.counted(arm, study.leakage)}
                 rows.append(

@@ -50,6 +50,11 @@ class Splits:
         return self if client is self.task.client else Splits.of(client, self.task.split, self.dev.split)
 
 
+def batch_size(network: SplitModel) -> int:
+    """A pretrained model comes with larger images, and fewer of them."""
+    return 32 if network.pretrained else 128
+
+
 def _described(subject: str, options: dict[str, Any], training: TrainingSettings) -> str:
     details = options | training.model_dump(exclude_defaults=True, exclude={"epochs"})
     return " ".join(
@@ -129,7 +134,7 @@ class Arm:
 
         model, rate = nn.ModuleList([objective, self.learned]), self.training.rate
         copied = [weight for part in model.modules() if isinstance(part, Pretrained) for weight in part.parameters()]
-        recipe = Recipe("adamw", self.training.epochs, rate, 1e-4, batch=32 if network.pretrained else 128)
+        recipe = Recipe("adamw", self.training.epochs, rate, 1e-4, batch=batch_size(network))
         return Job(
             self.learns,
             model,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from equalbits import memory
 from equalbits.datasets.splits import Split
 from equalbits.models.acceleration import stock
 from equalbits.models.split import SplitModel
@@ -59,16 +60,20 @@ class Sample:
     client: nn.Module
     split: Split
 
+    @property
+    def _bytes(self) -> int:
+        return len(self.split.images) * infer(self.client, self.split.images[:1]).nbytes
+
     @functools.cached_property
     def features(self) -> Tensor:
+        memory.require(self._bytes, "Holding all `features`", "Read them through `apply`, or use fewer images")
         return infer(self.client, self.split.images)
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """A function of each image's features, in little memory."""
-        images = self.split.images
-        if "features" in vars(self) or len(images) * infer(self.client, images[:1]).nbytes <= KEPT:
+        if "features" in vars(self) or self._bytes <= KEPT:
             return infer(function, self.features)
-        return infer(lambda chunk: function(self.client(chunk)), images)
+        return infer(lambda chunk: function(self.client(chunk)), self.split.images)
 
     @property
     def labels(self) -> Tensor:

@@ -32,7 +32,7 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     count, height, width, _ = images.shape
     rows, columns = (np.unique(np.arange(16) * side // 16) for side in (height, width))
     areas = np.outer(np.diff([*rows, height]), np.diff([*columns, width]))[..., None].astype(np.float32)
-    chunks = np.array_split(images, -(-count // 1024))
+    chunks = np.array_split(images, -(-images.size // 2**22))
     small = np.concatenate([np.add.reduceat(np.add.reduceat(c, rows, 1, np.float32), columns, 2) for c in chunks])
     small /= areas
     small -= small.mean((1, 2), keepdims=True)

@@ -13,6 +13,7 @@ import numpy as np
 import pillow_avif  # noqa: F401
 from PIL import Image, ImageOps
 
+from equalbits import memory
 from equalbits.files import Refusal
 
 Size = tuple[int, ...]  # height and width
@@ -25,6 +26,12 @@ GREY, ON_WHITE, DEEP = "converted from grey to RGB", "composited on white", "red
 def few(names: Sequence[str]) -> str:
     """The first few names, then a count."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def _check_room(count: int, size: Size) -> None:
+    """The images are held twice while they are split."""
+    subject = f"{count:,} images of {size[1]}×{size[0]} pixels"
+    memory.require(2 * count * size[0] * size[1] * 3, subject, "Lower `size`, or use fewer images")
 
 
 def as_images(array: np.ndarray, size: Size = SMALL) -> tuple[np.ndarray, list[str]]:
@@ -49,6 +56,7 @@ def as_images(array: np.ndarray, size: Size = SMALL) -> tuple[np.ndarray, list[s
     if channels == 1:
         stack, changes = stack.repeat(3, axis=3), [*changes, GREY]
     if stack.shape[1:] != (*size, 3):
+        _check_room(count, size)
         changes += _fit(Image.fromarray(stack[0]), size)[1]
         stack = np.stack([_fit(Image.fromarray(image), size)[0] for image in stack])
     return np.require(stack, requirements=["C", "W"]), [
@@ -96,25 +104,27 @@ def read_npz(path: Path | str) -> dict[str, np.ndarray]:
 
 def read_files(paths: Sequence[Path], names: Sequence[str], size: Size = SMALL) -> tuple[np.ndarray, list[str]]:
     """Image files as uint8 (n, *size, 3), and notes. A refusal calls a file by its entry in `names`."""
-    other_sizes = set()
+    _check_room(len(paths), size)
+    other_sizes, pixels = set(), np.empty((len(paths), *size, 3), np.uint8)
     for path, name in zip(paths, names, strict=True):  # headers first, so that most refusals come at once
         with _opened(path, name) as image:
             if image.format not in ("JPEG", "MPO"):
                 other_sizes |= {image.size, image.size[::-1]}
 
-    def decode(index: int) -> tuple[np.ndarray, list[str]]:
+    def decode(index: int) -> list[str]:
         with _opened(paths[index], names[index]) as image:
             # Draft mode shifts pixels slightly, which would hide that a PNG of this size is a copy of this JPEG.
             if image.size not in other_sizes:
                 image.draft(None, (4 * max(size),) * 2)
-            return as_pixels(image, size)
+            pixels[index], changes = as_pixels(image, size)
+            return changes
 
     with ThreadPool(4) as pool:
-        pixels, changes = zip(*pool.imap(decode, range(len(paths)), chunksize=16), strict=True)
+        changes = list(pool.imap(decode, range(len(paths)), chunksize=16))
     if deep := [image for image, each in zip(pixels, changes, strict=True) if DEEP in each]:
         _check_depth(np.stack(deep))
     counts = Counter(change for each in changes for change in each)
-    return np.stack(pixels), [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
+    return pixels, [f"{count:,} of {len(paths):,} images were {change}." for change, count in counts.items()]
 
 
 def as_pixels(image: Image.Image, size: Size) -> tuple[np.ndarray, list[str]]:

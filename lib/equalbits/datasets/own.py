@@ -113,7 +113,9 @@ def from_npz(path: Path, size: Size, wanted: Sequence[str]) -> Collection:
 def split(whole: Collection, near: bool, group: str | None) -> Dataset:
     """Drop repeats, then test on the given images or else on a sixth of each class. `near` copies form groups."""
     kept, repeats = copies.drop_repeats(whole.images, whole.names)
-    images, labels, classes, rows = whole.images[kept], whole.labels[kept], whole.classes, np.arange(len(kept))
+    images, labels, classes, rows = whole.images[: len(kept)], whole.labels[kept], whole.classes, np.arange(len(kept))
+    for row in rows[rows != kept]:  # in place, since the images may fill half the memory
+        images[row] = whole.images[kept[row]]
     test = rows[kept < whole.given]
     _check_classes(labels[len(test) :], classes, repeats)
     groups, said = copies.near_copies(images, labels) if near else (rows, [])

@@ -40,13 +40,15 @@ def augmented(name: str, split: Split, mirror: bool) -> Loader:
     assert split.labels is not None
     count, height, width, _ = split.images.shape
     margin, labels = min(height, width) // 8, resident(split.labels)
-    padded, shifts = functional.pad(resident(split.images), (0, 0, *[margin] * 4)), 2 * margin + 1
+    images, shifts = resident(split.images), 2 * margin + 1
     rows, columns = resident(torch.arange(height)), resident(torch.arange(width))
 
     def batch(picked: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         noise = noise[:, None]
         top, left, mirrored = noise % shifts, noise // shifts % shifts, noise // shifts**2 % 2 == 1
         down, across = top + rows, left + torch.where(mirrored & mirror, width - 1 - columns, columns)
-        return padded[picked[:, None, None], down[:, :, None], across[:, None, :]], labels[picked]
+        padded = functional.pad(images[picked], (0, 0, *[margin] * 4))
+        each = torch.arange(len(picked), device=picked.device)
+        return padded[each[:, None, None], down[:, :, None], across[:, None, :]], labels[picked]
 
     return Loader(name, count, batch)

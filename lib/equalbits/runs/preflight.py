@@ -12,6 +12,7 @@ from equalbits.datasets.images import few
 from equalbits.datasets.splits import Split
 from equalbits.files import Refusal
 from equalbits.models import SplitModel
+from equalbits.runs import footprint
 from equalbits.runs.cache import Cache, Unit
 from equalbits.runs.costs import trainings
 from equalbits.runs.plan import Plan
@@ -40,6 +41,7 @@ def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
     features = splits.through(arm.front).dev.features
     sent, own = arm.transmit(features), ":" in plan.study.arms[name].codec
     pairs, training = Pairs(arm.received(sent), resident(splits.dev.split.images)), arm.training
+    footprint.check(plan, arm, pairs.images, pairs.messages[0])
     with arm.blamed():
         if own and len(pairs.messages.cpu().unique(dim=0)) <= identities(sent.bits()).max():
             raise ValueError("`decode` gives different messages the same value, which hides bits from the attackers")
@@ -95,7 +97,9 @@ def check(run: Run) -> None:
 @on_cpu()
 def work(run: Run, seeds: list[int]) -> dict[tuple[int, str], float]:
     """The cost of each unit that is still to train, by seed and name."""
-    return {(unit.seed, unit.name): cost for unit, cost in units(run, seeds) if not unit.ready}
+    costs = {(unit.seed, unit.name): cost for unit, cost in units(run, seeds) if not unit.ready}
+    run.forget_data()  # this process now waits for the notebooks, which load their own
+    return costs
 
 
 @on_cpu()

@@ -108,6 +108,9 @@ class Run:
             self._data = Data(self._dataset(), split_seed, self.study.mirrors)
         return self._data
 
+    def forget_data(self) -> None:
+        self._data = None
+
     def test_labels(self) -> np.ndarray:
         if self.stage != paths.STATS:
             raise Refusal(f"Only {paths.STATS} may read test labels. Make choices on dev data.")

@@ -52,16 +52,16 @@ class Saved:
     def received(self, arm: str, images: str) -> Tensor:
         return self.arm(arm).received(self.messages(arm, images))
 
-    def overheard(self, attack: AttackSettings, images: str) -> Tensor:
+    def overheard(self, attack: AttackSettings, *sets: str) -> Tensor:
         """Some messages as an attacker reads them: decoded, or else as their bits."""
         raw = self.plan.attacker(attack)[0].reads_bits
-        return resident(self.messages(attack.arm, images).bits()) if raw else self.received(attack.arm, images)
+        parts = [resident(self.messages(attack.arm, s).bits()) if raw else self.received(attack.arm, s) for s in sets]
+        return torch.cat(parts) if parts[1:] else parts[0]
 
     def attack(self, settings: AttackSettings, trained: bool = False) -> Attack:
         """An attacker with its training pairs and its dev pairs."""
         pairs, dev = (
-            Pairs(torch.cat([self.overheard(settings, name) for name in sets]), self.images(*sets))
-            for sets in (settings.image_sets, ["dev"])
+            Pairs(self.overheard(settings, *sets), self.images(*sets)) for sets in (settings.image_sets, ["dev"])
         )
         kind, own = self.plan.attacker(settings)
         attack = Attack(settings.title, kind, settings, pairs, dev, self.images("pairs"), self.plan.seed, own)
