@@ -45,15 +45,16 @@ show.heading(run.study, plan.seed)
 # small classifier on the client, share one training of it on its unquantised logits.
 #
 # An arm's options may add to that loss. `distil` mixes in the divergence from the whole network's softened answer.
-# `adversary` penalises a rival's success at redrawing a thumbnail, and `decorrelate` the distance correlation of image
-# and message. `leak` trains the code to be redrawn from, and `end_to_end` lets the arm train its own client.
+# `adversary` penalises a rival's success at redrawing a thumbnail, or at reading the secret that it is set `against`.
+# `decorrelate` penalises the distance correlation of image and message. `leak` trains the code to be redrawn from, and
+# `end_to_end` lets the arm train its own client.
 
 
 # %%
 @cache.fills(cache.weights)
 def train_arms(candidates: list[arms.Arm]):
     batches = arms.loader(candidates, network, data.task, run.study.mirrors)
-    learners = {arm.job(splits, batches): arm for arm in candidates}
+    learners = {arm.job(splits, batches, plan.secret_values(arm.training.against, "task")): arm for arm in candidates}
     for job in train(learners, plan.seed):
         arm = learners[job]
         yield arm, state(arm.learned), {"history": job.history, "client": fingerprint(network.client)}

@@ -64,16 +64,19 @@ LOSSES = {
 #
 # Every attacker starts afresh on the messages of one arm, and keeps the epoch that does best on dev. In the first seed,
 # a control for each primary arm learns from *shuffled* pairs. It has nothing to find, and check V2 makes sure that it
-# finds nothing.
+# finds nothing. An attacker that has further choices then *tunes* them on dev.
 
 
 # %%
 @cache.fills(cache.attack)
 def train_attackers(wanted: list):
-    titled = {attack.title: attack for attack in wanted}
-    jobs = (saved.attack(attack).job(LOSSES[attack.attacker.loss], run.study.published) for attack in wanted)
-    for job in train(jobs, plan.seed):
-        yield titled[job.name], state(job.model), {"history": job.history}
+    begun = {}
+    attacks = (begun.setdefault(settings.title, saved.attack(settings)) for settings in wanted)
+    for job in train(
+        (each.job(LOSSES[each.settings.attacker.loss], run.study.published) for each in attacks), plan.seed
+    ):
+        begun[job.name].tune()
+        yield begun.pop(job.name).settings, state(job.model), {"history": job.history}
 
 
 train_attackers(attacks)

@@ -9,9 +9,9 @@
 # %% [markdown]
 # # 5. The statistics
 #
-# This is the only notebook that opens the test labels. It uses them once, to make a table of scores for every test
-# image, and computes all else from those tables. For a record, or for seeds that were scored apart and merged, it
-# starts at the tables.
+# This is the only notebook that opens the test labels and secrets. It uses them once, to make a table of scores for
+# every test image, and computes all else from those tables. For a record, or for seeds that were scored apart and
+# merged, it starts at the tables.
 
 # %% tags=["parameters"]
 study = "quick"  # a bundled name, a YAML file, or the folder of a run or a record
@@ -22,7 +22,8 @@ out = ""  # the run's folder, if not outputs/runs/<study>
 import numpy as np
 
 from equalbits import intervals, paths
-from equalbits.analysis import checks, tables
+from equalbits.analysis import checks, secrets, tables
+from equalbits.datasets.secrets import EMPTY, UNSEEN
 from equalbits.report import figures, show
 from equalbits.runs import notebook
 
@@ -30,8 +31,10 @@ run = notebook.start(paths.STATS, study, out)
 first, second = run.study.primary
 show.heading(run.study)
 if run.to_score(seed):  # these bring in PyTorch, which a rerun from scores does without
+    from equalbits.attackers import ceilings
     from equalbits.attackers.floors import best_guess
     from equalbits.attackers.probes import Probe
+    from equalbits.attackers.readers import Known, read_secret
     from equalbits.codecs.calibration import nll
     from equalbits.runs import facts
     from equalbits.train import train
@@ -76,6 +79,58 @@ def run_probes(plan, cache, saved, labels: np.ndarray) -> None:
 
 
 # %% [markdown]
+# ## Secrets
+#
+# A *secret* is a column of the study's table that a message should not tell. Three probes learn it from the message and
+# the true label of each aux image: the nearest messages, a linear model and an MLP. The best on dev guesses it on test.
+# The same is done from the label alone. A secret that is a number is read as which quarter of the images it lies in.
+
+
+# %%
+def guess_secrets(plan, cache, saved, labels: np.ndarray) -> None:
+    def known(arm: str | None, images: str, labels: np.ndarray):
+        return Known(saved.received(arm, images)[: len(labels)], labels) if arm else Known.label_alone(labels)
+
+    @cache.fills(cache.secret)
+    def guess(wanted: list[tuple]):
+        sets = {"pairs": plan.data.aux.labels, "dev": plan.data.dev.labels, "test": labels}
+        for arm, name in wanted:
+            seen, values = (
+                [known(arm, *each) for each in sets.items()],
+                [plan.secret_values(name, s) for s in ("aux", "dev")],
+            )
+            guesses, probe = read_secret(f"{name} read from {arm or 'FY'}", *seen, values, plan.seed)
+            yield (arm, name), {"guesses": guesses}, {"probe": probe}
+
+    guess(plan.readings())
+
+
+# %% [markdown]
+# We score the guesses by *balanced accuracy*: the share that is right among the images of each value, averaged over the
+# values. Always naming the commonest value then does no better than chance. Its *ceiling* is that of a table which
+# knows the test images' secrets, and gives the best answer for each message and label. Empty cells are left out.
+
+
+# %%
+def score_secrets(plan, cache, saved, labels: np.ndarray) -> tuple[dict, dict]:
+    table, known = {}, {}
+    for index, name in enumerate(run.study.secrets):
+        values, arms = plan.secret(name).values(run.test_cells(name)), {}
+        guesses = {arm or "FY": cache.secret(arm, name).load()["guesses"] for arm in (None, *plan.arms)}
+        table |= {
+            f"secrets/{index}/{key}": a for key, a in secrets.stored(values, plan.data.test.groups, guesses).items()
+        }
+        for arm in plan.arms:
+            used = (each[values >= 0] for each in (saved.identities(arm), labels, values))
+            arms[arm] = cache.secret(arm, name).info | {
+                "ceiling": ceilings.of_secret(*used) if saved.deterministic(arm) else None
+            }
+        left_out = {"empty": int((values == EMPTY).sum()), "unseen": int((values == UNSEEN).sum())}
+        known[name] = {"kind": plan.secret(name).kind, **left_out, "arms": arms}
+    return table, known
+
+
+# %% [markdown]
 # ## Scores for each image
 #
 # For each test image, the table says whether each server was right, its log loss, and how well each attacker and each
@@ -103,7 +158,9 @@ def per_image(plan, cache, saved, labels: np.ndarray) -> dict[str, np.ndarray]:
 for plan, cache, saved in (notebook.of_seed(run, each) for each in run.to_score(seed)):
     labels = run.test_labels()
     run_probes(plan, cache, saved, labels)
-    scored = tables.SeedScores(per_image(plan, cache, saved, labels), facts.of_seed(saved, labels))
+    guess_secrets(plan, cache, saved, labels)
+    read, known = score_secrets(plan, cache, saved, labels)
+    scored = tables.SeedScores(per_image(plan, cache, saved, labels) | read, facts.of_seed(saved, labels, known))
     (scored.compact() if run.study.compact_scores else scored).save(run.folder)
     run.note_files(plan.data.test_files)
 
@@ -121,20 +178,48 @@ if run.to_score(seed):
 # ## The arms
 #
 # Leakage is the mean PSNR of an arm's strongest attacker on dev, unless the study names the one that counts. What
-# matters is how far it lies above FY. The second table looks past pixels. Linkage is from the server's notebook, and
-# rank is the original's place among all test images, by distance from its redrawing.
+# matters is how far it lies above FY. A mean can hide a few images that are given away, so the *tail* is the share that
+# are redrawn over 2 dB better than FY draws them. The second table looks past pixels. Linkage is from the server's
+# notebook, and rank is the original's place among all test images, by distance from its redrawing.
 
 # %%
 arms = tables.arms(seeds, run.study)
 summary = tables.summary(arms)
-show.table(summary, "arm bits mean_bits seed_count accuracy nll psnr excess ssim attacker", name="arms")
+show.table(summary, "arm bits mean_bits seed_count accuracy nll psnr excess tail ssim attacker", name="arms")
 show.say(*checks.guessing([seed.facts for seed in seeds]))
 show.table(summary, "arm explained linkage median_rank ranked_first feature_distance", name="beyond")
 show.table(summary.dropna(subset="accuracy"), "arm client_macs client_ms server_macs", name="macs")
 if (arms["role"] == "curve").any():
     show.figure(figures.saturation(arms, run.study.caveat), "saturation", "Leakage against training pairs.", 130)
 
+# %% [markdown]
+# ## Ceilings
+#
+# Those figures are what some attacker achieved. But no function of the message has a lower squared error on these
+# images than a table of each distinct message's mean test image. Its *pooled* PSNR, that of the mean error, is the
+# *ceiling*. It covers these test images, one message for each, and an attacker who knows nothing else about them. Where
+# nearly all messages differ, or an image can give different ones, there is no ceiling.
+
 # %%
+if "ceiling" in summary:
+    bounded = summary.dropna(subset="pooled_psnr")
+    blank = bounded["ceiling"].isna() & bounded["accuracy"].notna()
+    show.table(
+        bounded.assign(ceiling=bounded["ceiling"].astype(object).mask(blank, "no ceiling")),
+        "arm pooled_psnr ceiling",
+        name="ceilings",
+    )
+    show.say(*checks.failed_attacks(tables.failed_attacks(summary)))
+
+# %% [markdown]
+# ## What the probes read
+
+# %%
+told = secrets.table(seeds)
+told_summary = secrets.summary(seeds, told, run.study)
+tables.write(run.folder, secrets=told, secrets_summary=told_summary)
+if len(told):
+    show.table(show.secrets(told_summary), name="secrets")
 probed = tables.probes(seeds, run.study)
 show.table(probed.drop(columns="seed").groupby("arm", sort=False).mean().reset_index(), name="probes")
 
@@ -165,7 +250,7 @@ show.figure(figures.bootstrap(draws, run.study.caveat), "bootstrap", "The resamp
 # If one of these fails, the study makes no claim.
 
 # %%
-checked = checks.table([seed.facts for seed in seeds], run.study)
+checked = checks.table([seed.facts for seed in seeds], run.study, arms, told)
 show.table(checked, name="checks")
 show.say(*checks.failed_attackers([seed.facts for seed in seeds]))
 tables.write(run.folder, arms=arms, summary=summary, comparisons=comparisons, probes=probed, checks=checked)

@@ -28,7 +28,16 @@ summary, comparisons, checks = (tables.read(run.inputs, name) for name in ("summ
 show.heading(run.study)
 
 # %%
-decided = verdict.decide(comparisons, checks, run.study)
+if len(secrets := tables.read_if_any(run.inputs, "secrets_summary")):
+    show.say(
+        "This is how often a probe that has the message and the true label names each secret. Every value of a secret",
+        "counts the same, however rare. No attacker with the same knowledge could pass the ceiling on these images.",
+    )
+    show.table(show.secrets(secrets), name="secrets")
+
+# %%
+failed = tables.failed_attacks(summary)
+decided = verdict.decide(comparisons, checks, run.study, failed)
 files.write_json(run.folder / "verdict.json", decided)
 show.say(*verdict.in_words(decided), name="verdict")
 show.table(checks[checks["result"] != "passed"])
@@ -71,7 +80,7 @@ show.figure(drawn, "seeds", "The difference in leakage in each seed, and its int
 # and **A** otherwise. **U** is unresolved.
 
 # %%
-readings = verdict.readings(comparisons, run.study)
+readings = verdict.readings(comparisons, run.study, failed)
 tables.write(run.folder, readings=readings)
 show.table(
     readings, "first second d_accuracy d_leak outcome db_per_point d_nll wins_on_nll d_ssim ssim_outcome", "pairs"

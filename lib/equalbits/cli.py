@@ -47,9 +47,12 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("--to", required=True, type=Path, metavar="DIR", help="a new folder")
     export.add_argument("--seed", type=int, help="default: the study's first")
     measure = command("measure", "measure the leakage of messages made elsewhere")
-    measure.add_argument("file", type=Path, help="an .npz with images, messages and, optionally, labels")
+    measure.add_argument("file", type=Path, help="an .npz with images, messages and, optionally, labels and secrets")
     measure.add_argument("--json", action="store_true", help="print one JSON object")
-    measure.add_argument("--attacker", action="append", help="MLP, Decoder-S, Decoder-L or file.py:Class; repeatable")
+    measure.add_argument(
+        "--attacker", action="append", help="a built-in one, such as Ridge, or file.py:Class; repeatable"
+    )
+    measure.add_argument("--size", type=int, help="bring the images to this side (default: their own size)")
     measure.add_argument("--seed", type=int, default=0, help="for the split and the attackers (default: 0)")
     return top
 
@@ -97,7 +100,7 @@ def _dispatch(args: argparse.Namespace, options: list[str]) -> None:
         from equalbits.train import device
 
         device.tune()
-        result = measure.measure(args.file, attackers=args.attacker, seed=args.seed)
+        result = measure.measure(args.file, attackers=args.attacker, size=args.size, seed=args.seed)
         print(json.dumps(result) if args.json else measure.in_words(result))
 
 

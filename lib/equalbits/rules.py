@@ -6,6 +6,7 @@ A positive difference always favours the first arm: it is more accurate, leaks l
 from dataclasses import dataclass
 
 ACCURACY_MARGIN = 1.0  # points
+DISTINCT = 0.9  # of the messages; beyond this share, nearly all differ
 LEAK_MARGIN = 0.5  # dB
 NLL_MARGIN = 0.02  # nats
 DECODER_MARGIN = 1.0  # dB

@@ -1,6 +1,7 @@
 """The wire: fields at fixed widths, most significant bit first, one message after another with no padding."""
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -105,20 +106,20 @@ class Messages:
 
 
 def linkage(sent: np.ndarray, again: np.ndarray) -> float:
-    """How often the nearest of a second encoding's rows of bits is the same image's, with ties shared out."""
+    """How often the nearest row of a second encoding, in bits or numbers, is the same image's. Ties are shared out."""
     if np.array_equal(sent, again):
         return float(identities(sent).max() + 1) / len(sent)
     found, blocks = 0.0, range(0, sent.shape[1], 4096)
     for start in range(0, len(sent), 1024):
         rows = sent[start : start + 1024]
-        signs = ([2 * bits[:, at : at + 4096].astype(np.float32) - 1 for bits in (rows, again)] for at in blocks)
-        agreement = functools.reduce(np.add, (ours @ theirs.T for ours, theirs in signs))
+        parts = ([each[:, at : at + 4096].astype(np.float64) for each in (rows, again)] for at in blocks)
+        agreement = functools.reduce(np.add, (2 * ours @ theirs.T - np.square(theirs).sum(1) for ours, theirs in parts))
         nearest = agreement == agreement.max(1, keepdims=True)
         found += (nearest.diagonal(start) / nearest.sum(1)).sum()
     return float(found) / len(sent)
 
 
-def identities(bits: np.ndarray) -> np.ndarray:
-    """A number for each row of bits, the same for equal rows and counting from 0."""
-    rows = np.ascontiguousarray(np.packbits(bits, axis=1))
-    return np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_inverse=True)[1]
+def identities(rows: np.ndarray) -> np.ndarray:
+    """A number for each row, the same for equal rows and counting from 0."""
+    digests = [hashlib.blake2b(row.tobytes(), digest_size=16).hexdigest() for row in rows]
+    return np.unique(digests, return_inverse=True)[1]

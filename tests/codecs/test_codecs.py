@@ -278,3 +278,59 @@ def test_no_codec_reads_a_value_while_it_trains_as_a_cuda_graph_requires(kind):
     batch = (torch.empty(4, 3, 32, 32), torch.empty(4, 64, 8, 8), torch.zeros(4).long(), torch.empty(4, 10))
     objective(*(part.to("meta") for part in batch)).backward()
     assert codec.capturable and all(weight.grad is not None for weight in codec.learned()[1].parameters())
+
+
+def test_doubt_is_raised_on_its_share_of_dev_and_lowers_the_servers_confidence_as_dev_says():
+    arm, trial, features = fitted("DOUBT", 5, share=0.25)
+    fields, labels = arm.transmit(features)[:], setting()[1].dev.split.labels
+    leads = -np.diff(device.infer(arm.codec.head, features).topk(2).values.cpu().numpy())[:, 0]
+    assert trial["bits"] == 5 and abs(fields[:, 1].mean() - 0.25) < 0.02
+    assert leads[fields[:, 1] == 1].max() < leads[fields[:, 1] == 0].min()
+    chances = torch.tensor(arm.answer(arm.transmit(features))[0]).softmax(1).amax(1).numpy()
+    for doubt in (0, 1):
+        right = (fields[:, 0] == labels)[fields[:, 1] == doubt]
+        assert chances[fields[:, 1] == doubt] == pytest.approx(
+            max(0.1, (right.sum() + 0.5) / (len(right) + 1)), abs=2e-3
+        )
+
+
+def test_an_adversary_against_a_secret_makes_the_code_tell_less_of_it():
+    """The secret is the sign of one feature. The code starts as both features, and needs only the other."""
+
+    class Mix(Codec):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.weights = torch.nn.Parameter(torch.ones(2))
+
+        def forward(self, features):
+            message = features * self.weights + torch.randn_like(features) / 2
+            return message, torch.nn.functional.pad(4 * message[:, :1], (1, 0))
+
+    def left(adversary):
+        with seeded(0):
+            features, codec = torch.randn(256, 2).sign(), Mix(Setup(setting(2)[0], 2))
+            labels, secret = (features > 0).long().T
+            objective = Objective(codec, TrainingSettings(adversary=adversary, against="it"), 2, secret)
+            optimiser = torch.optim.Adam(objective.parameters(), 1e-2)
+            for _ in range(150):
+                optimiser.zero_grad()
+                objective(features, features, labels, labels, torch.arange(256)).backward()
+                optimiser.step()
+        return codec.weights.detach().abs().tolist()
+
+    (kept, hidden), (_, ignored) = left(2), left(0)
+    assert hidden < 0.3 < 0.9 < min(kept, ignored)
+
+
+def test_the_refiner_improves_on_its_decoder_and_its_encoder_gives_the_overheard_values():
+    arm, _, features = fitted("RAW", None, channels=64, size=8, depth=8)
+    images, messages = device.resident(setting()[1].dev.split.images), arm.received(arm.transmit(features))
+    assert (arm.encoder()(attackers.pixels(images[:8])) - messages[:8]).abs().mean() < 1e-4
+    settings = AttackSettings(name="R", attacker={"model": "Refiner", "epochs": 2, "options": {"steps": 6}})
+    dev, rest = Pairs(messages[:4], images[:4]), Pairs(messages[8:], images[8:])
+    attack = Attack("R", attackers.Refiner, settings, rest, dev, rest.images, 1, None, arm.encoder)
+    list(train([attack.job()], 1))
+    errors = [np.square(attack.redraw(messages[4:8]) - 1.0 * images[4:8].cpu().numpy()).mean()]
+    attack.tune()
+    errors += [np.square(attack.redraw(messages[4:8]) - 1.0 * images[4:8].cpu().numpy()).mean()]
+    assert errors[1] < 0.95 * errors[0]

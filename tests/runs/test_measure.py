@@ -11,6 +11,7 @@ import tiny
 from equalbits import cli
 from equalbits.attackers import attack, scores
 from equalbits.files import Refusal
+from equalbits.runs import measure
 
 
 @pytest.fixture
@@ -47,9 +48,11 @@ def test_every_form_of_the_same_input_gives_the_same_result(leaky, tmp_path, cap
     ("spoil", "words"),
     [
         (lambda images, bits: ((images - 120.0) / 60, bits), r"\[0, 1\]|0 to 1|uint8"),
-        (lambda images, bits: (images, bits * 3), "booleans, 0/1 or ±1"),
-        (lambda images, bits: (images, bits - bits[::-1]), "booleans, 0/1 or ±1"),
-        (lambda images, bits: (images, bits.T), "one row of bits for each"),
+        (lambda images, bits: (images, np.where(bits, np.nan, 2)), "NaN or infinity"),
+        (lambda images, bits: (images, bits.astype(str)), "a list of `bytes`"),
+        (lambda images, bits: (images, [row[: 1 + row[0]] for row in bits]), "differ in shape"),
+        (lambda images, bits: (images, bits.T), "one row for each"),
+        (lambda images, bits: (images, np.broadcast_to(0.5, (150, 2**23))), "over the limit"),
         (lambda images, bits: (images[np.arange(150) % 50], bits), "50 distinct images"),
     ],
 )
@@ -78,7 +81,7 @@ def test_a_squashed_file_is_stretched_back(monkeypatch):
     monkeypatch.setattr(attack, "MIN_STEPS", 1)
     wide = tiny.images(1, 100)[0].repeat(2, 2)
     files = np.stack([np.frombuffer(saved(image[:, ::2], "BMP"), np.uint8) for image in wide])
-    result = equalbits.measure(wide, np.unpackbits(files, axis=1), attackers="Opener")
+    result = equalbits.measure(wide, np.unpackbits(files, axis=1), attackers="Opener", size=32)
     assert result["psnr"] > result["F0"] + 10
 
 
@@ -114,3 +117,51 @@ def test_too_little_memory_is_said_in_words(leaky, monkeypatch):
     monkeypatch.setattr("equalbits.attackers.mlp.perceptron", lambda *_: torch.empty(2**46))
     with pytest.raises(Refusal, match="MLP: there is not enough memory"):
         equalbits.measure(*leaky)
+
+
+@pytest.mark.parametrize("form", ["floats", "int8 map", "channels last", "bytes", "npz with lengths"])
+def test_numbers_maps_and_byte_strings_are_attacked_as_what_they_are(form, monkeypatch, tmp_path):
+    """Each form holds the image's 4×4 blocks, which are all there is to it."""
+    monkeypatch.setattr(attack, "MIN_STEPS", 1)
+    images = tiny.images(1, 600)[0].repeat(2, 2)[:, :24, :48]
+    blocks, mixing = images[:, ::4, ::4] - 128.0, np.random.default_rng(0).normal(size=(3, 40)) / 3
+    files = [row.tobytes() + bytes(n % 3) for n, row in enumerate(images[:, ::8, ::16])]
+    messages = {"floats": blocks[:, ::2, ::4].reshape(600, -1) / 1e4 + 7, "bytes": files}.get(form)
+    if form == "npz with lengths":
+        np.savez(tmp_path / "m.npz", images=images, messages=np.array(files), lengths=list(map(len, files)))
+        images = tmp_path / "m.npz"
+    elif messages is None:
+        messages = (blocks @ mixing).clip(-127, 127).astype(np.int8)
+        messages = messages.transpose(0, 3, 1, 2) if form == "int8 map" else messages
+    result = equalbits.measure(images, messages, attackers="Ridge")
+    assert result["psnr"] > 40 and result["ceiling"] is None and not result["attack_failed"]
+    assert result["mean_bits"] == {"floats": 27 * 64, "bytes": 224, "npz with lengths": 224}.get(form, 72 * 40 * 8)
+
+
+def test_files_of_any_length_are_opened_at_the_images_own_size():
+    images = tiny.images(1, 100)[0].repeat(2, 1)
+    result = equalbits.measure(images, [saved(image, "PNG") for image in images])
+    assert result["attacker"] == "Opener" and result["psnr"] > 80 and not result["notes"]
+
+
+def test_finding_nothing_in_long_distinct_messages_reads_as_a_failed_attack(leaky):
+    result = equalbits.measure(leaky[0], [np.random.default_rng(n).bytes(32) for n in range(150)], attackers="Ridge")
+    assert result["attack_failed"] and "the attack failed" in measure.in_words(result)
+
+
+def test_ones_own_reconstructions_compete_and_cannot_pass_the_ceiling(leaky):
+    images, bits, _ = leaky
+    honest = (bits * 120 + 60).reshape(-1, 2, 2, 1).repeat(16, 1).repeat(16, 2).repeat(3, 3).astype(np.uint8)
+    fair, cheat = (
+        equalbits.measure(images, bits, reconstructions=each, attackers="Ridge") for each in (honest, images)
+    )
+    assert fair["attacker"] == "reconstructions" and fair["valid"] and fair["pooled_psnr"] < fair["ceiling"]
+    assert not cheat["valid"] and "reconstructions beat the ceiling" in cheat["notes"][0]
+
+
+def test_secrets_are_read_beside_the_label_alone(leaky):
+    images, bits, labels = leaky
+    who = np.array(["Ann", "Bo", None], object)[np.where(np.arange(150) % 10, bits[:, 1], 2)]
+    found = equalbits.measure(images, bits, labels, secrets={"who": who, "same": labels}, attackers="Ridge")["secrets"]
+    assert found["who"]["accuracy"] == 1 > 0.75 > found["who"]["baseline"] and found["who"]["empty"] > 0
+    assert found["same"]["accuracy"] == found["same"]["baseline"] == 1

@@ -1,4 +1,4 @@
-"""Checks V1 to V6, each on the facts of every seed. One failure voids the verdict."""
+"""Checks V1 to V7, each on the facts of every seed. One failure voids the verdict."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from equalbits.study import Study
 
-TOLERANCE, BROKEN = 0.2, 1.0  # dB
+TOLERANCE, BROKEN, ROUNDING = 0.2, 1.0, 0.01  # dB
 FAILED = "{} drew over 1 dB worse than the mean image does. It has failed, and its PSNR says nothing about leakage."
 Facts = list[dict[str, Any]]
 Result = tuple[bool | None, str]  # None if the study has nothing to run the check on
@@ -105,6 +105,27 @@ def network_learns(facts: Facts, study: Study) -> Result:
     return _advised(passed, detail, "Give the network more epochs or images, or set min_dev_accuracy")
 
 
+def ceilings_hold(arms: pd.DataFrame, secrets: pd.DataFrame) -> Result:
+    """V7: no attacker or probe does better than a ceiling allows."""
+    drawn = arms.dropna(subset=["ceiling", "pooled_psnr"])
+    read = secrets.dropna(subset="ceiling") if len(secrets) else secrets
+    above = [
+        f"{r['attacker']} on {r['arm']}" for r in drawn.to_dict("records") if r["pooled_psnr"] > r["ceiling"] + ROUNDING
+    ]
+    above += [f"{r['secret']} from {r['arm']}" for r in read.to_dict("records") if r["accuracy"] > r["ceiling"] + 1e-9]
+    if drawn.empty and read.empty:
+        return None, "nearly all messages of every arm differ, so there is no ceiling"
+    problem = "these must have seen more than the message"
+    return _unless(sorted(set(above)), problem, f"{len(drawn) + len(read)} results lie at or below their ceilings")
+
+
+def failed_attacks(arms: list[str]) -> list[str]:
+    why = (
+        "its messages are long and nearly all differ, and nothing was found in them. That does not show that it is safe"
+    )
+    return [f"On {arm}, the attack failed: {why}." for arm in arms]
+
+
 def failed_attackers(facts: Facts) -> list[str]:
     """A sentence for each attacker that does far worse than the mean image, which is its own fault and no privacy."""
     failed = {
@@ -133,9 +154,10 @@ def guessing(facts: Facts) -> list[str]:
 CHECKS = decoders_learn, shuffled_pairs_teach_nothing, client_stays_frozen, wire_is_exact, units_finish, network_learns
 
 
-def table(facts: Facts, study: Study) -> pd.DataFrame:
-    rows = []
-    for check in CHECKS:
-        (passed, detail), (name, claim) = check(facts, study), str(check.__doc__).rstrip(".").split(": ")
+def table(facts: Facts, study: Study, arms: pd.DataFrame, secrets: pd.DataFrame) -> pd.DataFrame:
+    rows, results = [], [(check.__doc__, check(facts, study)) for check in CHECKS]
+    results += [(ceilings_hold.__doc__, ceilings_hold(arms, secrets))] if "ceiling" in arms else []
+    for heading, (passed, detail) in results:
+        name, claim = str(heading).rstrip(".").split(": ")
         rows.append([name, claim, {True: "passed", False: "failed", None: "not run"}[passed], detail])
     return pd.DataFrame(rows, columns=["check", "claim", "result", "detail"])

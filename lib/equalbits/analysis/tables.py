@@ -12,10 +12,13 @@ import pandas as pd
 
 from equalbits import files, intervals
 from equalbits.files import Refusal
-from equalbits.study.settings import FLOORS, VIEWER, Study
+from equalbits.rules import DISTINCT
+from equalbits.study.settings import FLOORS, SHORT_MESSAGE, VIEWER, Study
 
 COUNTED = "counted"  # in the attacker column: whichever attacker sets each arm's leakage
-TEXT = ("arm", "attacker", "first", "second", "seeds", "unit", "format", "detail")
+TEXT = ("arm", "attacker", "first", "second", "seeds", "unit", "format", "detail", "secret")
+TAIL = 2.0  # dB above the label's floor, from which an image counts as given away
+NOTHING = 0.1  # dB above the floors
 SAME_TIME = 0.25  # two latencies that differ by less than this share count as equal
 GRID = {"psnr": 64, "nll": 256, "ssim": 256, "feature_distance": 256}  # steps to a unit, for compact scores
 
@@ -42,6 +45,16 @@ class SeedScores:
         rivals = [name for name in attackers if leakage not in attackers or name in (leakage, VIEWER)]
         return max(rivals, key=attackers.__getitem__, default=None)
 
+    @property
+    def has_ceilings(self) -> bool:
+        """Older records have none, and keep the tables and checks that they were sealed with."""
+        return "secrets" in self.facts
+
+    def failed(self, arm: str, leakage: str) -> bool:
+        facts, floors = self.facts["arms"][arm], max(self[f"{floor}/floor/psnr"].mean() for floor in ("F0", "FY"))
+        psnr = self[f"{arm}/{self.counted(arm, leakage)}/psnr"]
+        return attack_failed(facts["mean_bits"], facts["distinct"] / len(psnr), psnr.mean(), floors)
+
     def compact(self) -> "SeedScores":
         """The scores on a coarse grid, which compresses well."""
         grids = {key: GRID[score] for key in self.scores if (score := key.rpartition("/")[2]) in GRID}
@@ -63,6 +76,9 @@ def _path(folder: Path, name: str) -> Path:
 
 def write(folder: Path, **tables: pd.DataFrame) -> None:
     for name, table in tables.items():
+        if table.columns.empty:  # the study has nothing for it
+            _path(folder, name).unlink(missing_ok=True)
+            continue
         files.write(_path(folder, name), table.to_csv(index=False, float_format="%.10g", lineterminator="\n"))
 
 
@@ -73,10 +89,26 @@ def read(folder: Path, name: str) -> pd.DataFrame:
     return pd.read_csv(_path(folder, name), dtype=dict.fromkeys(TEXT, str), keep_default_na=False, na_values=[""])
 
 
+def read_if_any(folder: Path, name: str) -> pd.DataFrame:
+    return read(folder, name) if _path(folder, name).exists() else pd.DataFrame()
+
+
+def pooled(psnr: np.ndarray) -> float:
+    """The PSNR of the images' mean squared error, which is what a ceiling bounds."""
+    return float(-10 * np.log10((10 ** (-psnr / 10)).mean()))
+
+
+def attack_failed(bits: float, distinct: float, psnr: float, floors: float) -> bool:
+    """Long messages that nearly all differ could hold anything. To find nothing in them shows only a weak attack."""
+    return bool(bits > SHORT_MESSAGE and distinct > DISTINCT and psnr < floors + NOTHING)
+
+
 def _picture_scores(seed: SeedScores, stem: str) -> dict[str, float]:
     psnr = seed[f"{stem}/psnr"]
     row = {"psnr": psnr.mean(), "ssim": seed[f"{stem}/ssim"].mean(), "excess": (psnr - seed["FY/floor/psnr"]).mean()}
     row["explained"] = 1 - (10 ** (-psnr / 10)).mean() / (10 ** (-seed["F0/floor/psnr"] / 10)).mean()
+    if seed.has_ceilings:
+        row |= {"pooled_psnr": pooled(psnr), "tail": (psnr > seed["FY/floor/psnr"] + TAIL).mean()}
     if f"{stem}/rank" in seed.scores:
         row |= {"median_rank": np.median(seed[f"{stem}/rank"]), "ranked_first": (seed[f"{stem}/rank"] == 1).mean()}
     if f"{stem}/feature_distance" in seed.scores:
@@ -97,6 +129,9 @@ def arms(seeds: list[SeedScores], study: Study) -> pd.DataFrame:
                 "format": json.dumps(facts["options"]),
             }
             row |= {key: facts[key] for key in ("mean_bits", "client_ms") if key in facts}
+            if seed.has_ceilings:
+                row["ceiling"] = np.nan if facts["ceiling"] is None else facts["ceiling"]
+                row["attack_failed"] = int(bool(facts["attacks"]) and seed.failed(arm, study.leakage))
             for name, attack in facts["attacks"].items():
                 counted = {"attacker": name, COUNTED: name == seed.counted(arm, study.leakage)}
                 rows.append(
@@ -119,9 +154,16 @@ def summary(arms: pd.DataFrame) -> pd.DataFrame:
     """Each arm under its counted attacker, averaged over its seeds."""
     groups = arms[arms[COUNTED]].drop(columns=["seed", COUNTED]).groupby("arm", sort=False)
     table = groups.mean(numeric_only=True)
+    if "ceiling" in table:
+        table["ceiling"] = groups["ceiling"].mean(skipna=False)
     table.insert(0, "attacker", groups["attacker"].agg(lambda names: ", ".join(names.dropna().unique())))
     table.insert(1, "seed_count", groups.size())
     return table.reset_index()
+
+
+def failed_attacks(summary: pd.DataFrame) -> list[str]:
+    """The arms on which the attack failed, in half of their seeds or more."""
+    return summary["arm"][summary["attack_failed"] >= 0.5].tolist() if "attack_failed" in summary else []
 
 
 def beaten_by(summary: pd.DataFrame) -> pd.Series:
@@ -132,6 +174,7 @@ def beaten_by(summary: pd.DataFrame) -> pd.Series:
     table = summary.dropna(subset=["accuracy", "psnr"]).sort_values("accuracy", ascending=False, kind="stable")
     costs = table.reindex(columns=["accuracy", "psnr", "mean_bits", "client_ms"]).to_numpy(float) * [-1, 1, 1, 1]
     costs[:, 2] = table.get("mean_bits", table["bits"])
+    costs[table["arm"].isin(failed_attacks(summary)), 1] = 1e9  # for all we know, it tells everything
     leads = costs[:, None] - costs  # of the column's arm over the row's
     leads[..., 3] *= abs(leads[..., 3]) > SAME_TIME * np.maximum(costs[:, None, 3], costs[:, 3])
     beats = (leads > 0).any(2) & ~(leads < 0).any(2)

@@ -1,5 +1,6 @@
 """Reading the table of comparisons by the study's rule."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -24,8 +25,11 @@ def _measured(comparisons: pd.DataFrame, pair: list[str], kind: str) -> dict[tup
     }
 
 
-def readings(comparisons: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """Every pair under the sealed rule, the primary pair first. Only that row is a claim."""
+def readings(comparisons: pd.DataFrame, study: Study, failed: Sequence[str] = ()) -> pd.DataFrame:
+    """Every pair under the sealed rule, the primary pair first. Only that row is a claim.
+
+    A pair with an arm on which the attack `failed` is unresolved.
+    """
     rows = []
     for pair in [study.primary, *study.secondary]:
         found = _measured(comparisons, pair, study.interval)
@@ -37,17 +41,21 @@ def readings(comparisons: pd.DataFrame, study: Study) -> pd.DataFrame:
             row |= {"d_leak": leak.mean, "outcome": outcome, "d_ssim": ssim.mean}
             row |= {"ssim_outcome": rules.sealed_outcome(accuracy, ssim, SSIM_MARGIN)}
             row |= {"db_per_point": -leak.mean / accuracy.mean if outcome == "T" else None}
+            if {*pair} & {*failed}:
+                row |= {"outcome": "U", "ssim_outcome": "U", "db_per_point": None}
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study) -> dict[str, Any]:
+def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study, failed: Sequence[str] = ()) -> dict[str, Any]:
     kinds = list(comparisons["interval"].unique()) if len(study.seeds) > 1 else ["images"]
     measured = {kind: _measured(comparisons, study.primary, kind) for kind in kinds}
     outcomes = {
         "sealed": {k: rules.sealed_outcome(d["accuracy", ""], d["leak", COUNTED]) for k, d in measured.items()},
         "replication": {k: rules.replication_outcome(d["leak", COUNTED]) for k, d in measured.items()},
     }
+    if blind := " and ".join(arm for arm in study.primary if arm in failed):
+        outcomes = {"sealed": dict.fromkeys(kinds, "U"), "replication": dict.fromkeys(kinds, "R3")}
     kind, valid = study.interval if len(study.seeds) > 1 else "images", not (checks["result"] == "failed").any()
     accuracy, leak = measured[kind]["accuracy", ""], measured[kind]["leak", COUNTED]
     outcome = outcomes[study.rule][kind] if valid else "void"
@@ -59,7 +67,9 @@ def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study) -> dic
         "second": study.primary[1],
         "outcome": outcome,
         "valid": valid,
-        "sentence": rules.sentence(outcome, *study.primary),
+        "sentence": f"The attack failed on {blind}, so leakage cannot be compared."
+        if blind and valid
+        else rules.sentence(outcome, *study.primary),
         "caveat": " ".join(filter(None, caveats)),
         "rule": study.rule,
         "interval": kind,
@@ -69,7 +79,7 @@ def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study) -> dic
             for suffix, value in (("", d.mean), ("_ci", [d.low, d.high]), ("_seeds", list(d.seeds)))
         },
         "accuracy_reading": rules.accuracy_reading(accuracy),
-        "leak_reading": rules.leak_reading(leak),
+        "leak_reading": "L?" if blind else rules.leak_reading(leak),
         "decoder_dependent": (
             any(rules.decoder_dependent(leak.seeds[0], d.seeds[0]) for d in others) if len(others) > 1 else None
         ),

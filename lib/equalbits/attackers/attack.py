@@ -41,7 +41,7 @@ class ZScore:
 def epochs_of(kind: Attacker | type[Attacker], attack: AttackSettings, pairs: int, published: bool) -> int:
     """An attacker's own epochs are set for 20,000 pairs, and would leave it untrained on a few hundred."""
     enough = 0 if published or attack.pairs else MIN_STEPS // max(1, pairs // kind.recipe.batch)
-    return attack.attacker.epochs or max(kind.recipe.epochs, enough)
+    return attack.attacker.epochs or max(min(kind.recipe.epochs, kind.most_pairs // pairs), enough, 1)
 
 
 class Attack:
@@ -59,6 +59,7 @@ class Attack:
         own: Tensor,
         seed: int,
         code: OwnCode | None = None,
+        encoder: Callable[[], Callable[[Tensor], Tensor]] | None = None,
     ) -> None:
         self.name, self.settings, self.blamed = name, settings, lambda: blamed(name, code)
         with self.blamed(), seeded(seed, name):
@@ -78,13 +79,20 @@ class Attack:
             )
             model = kind.make(tuple(messages.shape[1:]), size, **typed(kind, settings.attacker.options))
             self.model = place(model if code else accelerate(model)).eval()
+            if kind.white_box:
+                if not encoder:
+                    raise ValueError("it needs the client's encoder, which only a study has")
+                encode, told = encoder(), float(settings.role != "shuffled")  # a control must have nothing to find
+                model.encoder = lambda images: self.read(encode(images)) * told
             # No built-in attacker needs a second copy of all its long messages.
-            model.prepare(self.read(messages if code or messages[0].numel() <= 256 else messages[:256]), own)
+            model.prepare(
+                self.read(messages if code or kind.reads_all or messages[0].numel() <= 256 else messages[:256]), own
+            )
             drawn = infer(model, self.read(messages[:2]))
             if drawn.shape[1:] != (3, *size) or drawn.abs().max() > 20:
                 found = f"shape {tuple(drawn.shape[1:])} with values up to {drawn.abs().max():.3g}"
                 raise ValueError(f"an attacker returns images of shape {(3, *size)} in [0, 1], not {found}")
-        # An attacker that `prepare` fits whole has nothing to learn. It makes one idle pass, which logs its losses.
+        # An attacker that `prepare` fits whole has nothing to learn. It makes a short idle pass, which logs its losses.
         self.idle = not any(weight.requires_grad for weight in model.parameters())
         if self.idle:
             model.register_parameter("dummy", torch.nn.Parameter(resident(torch.zeros(()))))
@@ -103,13 +111,23 @@ class Attack:
             self.name,
             model,
             dataclasses.replace(model.recipe, epochs=epochs),
-            Loader(self.name, len(messages), lambda rows, _: (messages[rows], targets[rows])),
+            Loader(
+                self.name,
+                min(len(messages), 256) if self.idle else len(messages),
+                lambda rows, _: (messages[rows], targets[rows]),
+            ),
             loss=lambda *batch: loss(errors(*batch)) + (0 * model.get_parameter("dummy") if self.idle else 0),
             dev_loss=lambda: loss(infer(errors, self.dev.messages, dev_targets)).item(),
             capturable=model.capturable,
             compiled=model.compiled,
             context=self.blamed,
         )
+
+    @torch.no_grad()
+    def tune(self) -> None:
+        with self.blamed():
+            if type(self.model).tune is not Attacker.tune:
+                self.model.tune(self.read(self.dev.messages), self.dev.images)
 
     def redraw(self, messages: Tensor) -> np.ndarray:
         """The attacker's uint8 images (n, height, width, 3)."""

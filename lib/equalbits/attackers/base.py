@@ -1,5 +1,6 @@
 """What an attacker is given, and what it must provide."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -21,6 +22,10 @@ class Attacker(nn.Module):
     compiled = False
     reads_bits = False  # set it to get each message's bits (n, bits) as they were sent
     scales = True  # clear it to get the decoded messages without the z-score
+    reads_all = False  # a built-in attacker's `prepare` sees only a sample of long messages, unless it sets this
+    white_box = False  # set it to get `encoder` before `prepare` runs
+    encoder: Callable[[Tensor], Tensor]  # from images as `forward` returns them, to messages as it takes them
+    most_pairs = 10**9  # that it sees in all its epochs together, unless the study gives their number
     cost = 5e6  # rough multiply-accumulates an image, used only to estimate the time left
     size: Size = SMALL  # of the images; it is set before `__init__` runs
 
@@ -45,6 +50,9 @@ class Attacker(nn.Module):
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:
         """Look at the training messages and at the attacker's own uint8 images, before training."""
+
+    def tune(self, messages: Tensor, images: Tensor) -> None:
+        """Make choices on the dev pairs, after training. Keep them in buffers."""
 
     def targets(self, images: Tensor) -> Tensor:
         """uint8 images in the form that `errors` compares with. It is computed once."""

@@ -1,7 +1,7 @@
 """A cheap attacker for short messages."""
 
 import functools
-import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -9,16 +9,33 @@ from torch.nn import functional
 
 from equalbits.attackers.base import Attacker, pixels
 from equalbits.attackers.decoders import WIDEST
-from equalbits.models.layers import perceptron
+from equalbits.models.layers import narrowed, perceptron
 from equalbits.train import Recipe
 from equalbits.train.device import infer
+
+
+def _of_large(images: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Principal components from the images' inner products, a few thousand pixels at a time."""
+    blocks = images.permute(0, 3, 1, 2).flatten(1).split(8192, 1)
+    means = [(block / 255).mean(0) for block in blocks]
+
+    def centred() -> Iterator[Tensor]:
+        return (block / 255 - mean for block, mean in zip(blocks, means, strict=True))
+
+    squares, mixes = torch.linalg.eigh(
+        functools.reduce(torch.add, (rows @ rows.T for rows in centred())).cpu().double()
+    )
+    kept = min(count, int((squares > 1e-6 * squares[-1]).sum()))
+    squares, mixes = (each.flip(-1)[..., :kept].float().to(images.device) for each in (squares, mixes))
+    axes = torch.cat([(mixes / squares.sqrt()).T @ rows for rows in centred()], 1)
+    return torch.cat(means), axes, (squares / len(images)).sqrt()
 
 
 @functools.lru_cache(maxsize=8)
 def principal_components(images: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Mean (pixels), leading axes (count, pixels) and their SDs. Kept, since every arm's attacker has these images."""
     if images[0].numel() > 4096:  # too many pixels for their covariance
-        images = images[:: -(-len(images) // 2048)]
+        return _of_large(images[:: -(-len(images) // 2048)], count)
     chunks = images.split(2048)
     mean = torch.stack([pixels(chunk).flatten(1).sum(0) for chunk in chunks]).sum(0) / len(images)
     centred = (pixels(chunk).flatten(1) - mean for chunk in chunks)
@@ -41,19 +58,20 @@ class MLP(Attacker):
 
     def __init__(self, shape: tuple[int, ...], components: int = 256) -> None:
         super().__init__(shape)
-        step = math.ceil(math.sqrt(math.prod(shape) / WIDEST)) if len(shape) == 3 else 1
-        pooled = (shape[0], *(-(-side // step) for side in shape[1:]))  # a larger map would take gigabytes
-        self.count, self.layers = components, perceptron(math.prod(pooled), 512, components, nn.GELU)
-        if step > 1:
-            self.layers.insert(0, nn.AvgPool2d(step, ceil_mode=True))
+        self.most = WIDEST if len(shape) == 3 else 8 * WIDEST  # more would take gigabytes
+        inputs = narrowed(torch.zeros(1, *shape), self.most).shape[1]
+        self.count, self.layers = components, perceptron(inputs, 512, components, nn.GELU)
 
     def prepare(self, messages: Tensor, images: Tensor) -> None:
         self.mean, axes, spread = principal_components(images, self.count)
         missing = self.count - len(axes)
         self.axes, self.spread = functional.pad(axes, (0, 0, 0, missing)), functional.pad(spread, (0, missing))
 
+    def _components(self, messages: Tensor) -> Tensor:
+        return self.layers(narrowed(messages, self.most)).float() * self.spread
+
     def forward(self, messages: Tensor) -> Tensor:
-        return (self.layers(messages) * self.spread @ self.axes + self.mean).view(-1, 3, *self.size)
+        return (self._components(messages) @ self.axes + self.mean).view(-1, 3, *self.size)
 
     def targets(self, images: Tensor) -> Tensor:
         """Each image's components, then the squared error that they leave. Training never has to draw a pixel."""
@@ -66,5 +84,5 @@ class MLP(Attacker):
         return infer(project, images, chunk=512)
 
     def errors(self, messages: Tensor, targets: Tensor) -> Tensor:
-        inside = (self.layers(messages).float() * self.spread - targets[:, :-1]).square().sum(1)
+        inside = (self._components(messages) - targets[:, :-1]).square().sum(1)
         return (inside + targets[:, -1]) / len(self.mean)

@@ -20,7 +20,7 @@ class DecoderXS(Attacker):
 
     recipe = Recipe("adamw", epochs=6, rate=2e-3, decay=0.05, warm_up=1, batch=4, select_every=2)
     capturable, scales = True, False
-    cost = 10e6
+    cost, most_pairs = 10e6, 30_000
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__(shape)

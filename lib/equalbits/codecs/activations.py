@@ -64,6 +64,9 @@ class Raw(Pooled):
     def pool(self, features: Tensor) -> Tensor:
         return shrink(features, self.size)[:, self.kept]
 
+    def relaxed(self, features: Tensor) -> Tensor:
+        return self.pool(features)
+
     def encode(self, features: Tensor) -> Tensor:
         return self.cells.encode(self.pool(features)).flatten(1)
 
@@ -94,6 +97,9 @@ class Bottleneck(Pooled):
 
     def squash(self, features: Tensor) -> Tensor:
         return shrink(self.squeeze(features).float(), self.size).tanh()
+
+    def relaxed(self, features: Tensor) -> Tensor:
+        return self.squash(features)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         message = straight_through(self.squash(features), self.depth)
@@ -136,6 +142,9 @@ class Sparse(Codec):
     def prepare(self, task: Sample) -> None:
         largest = task.apply(lambda features: features.flatten(1).topk(self.count).values)
         self.cells.fit(largest.unbind(1))
+
+    def relaxed(self, features: Tensor) -> Tensor:
+        return features
 
     def encode(self, features: Tensor) -> Tensor:
         values, places = features.flatten(1).topk(self.count)

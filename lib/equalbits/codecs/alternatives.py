@@ -99,10 +99,7 @@ class Picture(Codec):
         return resident(np.stack([form.read(row[row != UNSENT]) for row in fields.cpu().numpy()])).permute(0, 3, 1, 2)
 
     def _embed(self, message: Tensor) -> Tensor:
-        server, images = self.setup.server or self.setup.network, message.float()
-        if images.shape[2:] != server.size:
-            images = functional.interpolate(images, server.size, mode="bicubic").clamp(0, 255)
-        return server.embed(images.permute(0, 2, 3, 1))
+        return (self.setup.server or self.setup.network).embed(message.permute(0, 2, 3, 1))
 
     def serve(self, message: Tensor) -> Tensor:
         return functional.linear(self._embed(message), self.weight, self.bias)

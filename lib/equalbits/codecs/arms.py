@@ -117,19 +117,16 @@ class Arm:
         with self.blamed(), seeded(self.seed, self.start, "prepare"):
             self.codec.prepare((splits.through(self.front) if self.codec.reads_images else splits).task)
 
-    def job(self, splits: Splits, batches: Loader) -> Job:
+    def job(self, splits: Splits, batches: Loader, secret: np.ndarray | None = None) -> Job:
         self.prepare(splits)
         front, network = self.client if self.shares else self.front, self.codec.setup.network
         with self.blamed(), seeded(self.seed, self.start, "rival"):
             size = infer(lambda images: self.codec(front(images))[0], splits.dev.split.images[:2])[0].numel()
-            objective = place(Objective(self.codec, self.training, size))
+            objective = place(Objective(self.codec, self.training, size, None if secret is None else resident(secret)))
 
-        def loss(images: Tensor, pixels: Tensor, features: Tensor, labels: Tensor, teacher: Tensor) -> Tensor:
+        def loss(images: Tensor, pixels: Tensor, features: Tensor, *known: Tensor) -> Tensor:
             return objective(
-                pixels,
-                features if front is self.client and not self.training.end_to_end else front(images),
-                labels,
-                teacher,
+                pixels, features if front is self.client and not self.training.end_to_end else front(images), *known
             )
 
         model, rate = nn.ModuleList([objective, self.learned]), self.training.rate
@@ -230,6 +227,25 @@ class Arm:
         with self.blamed():
             return infer(read, messages, messages.sizes)
 
+    def encoder(self) -> Callable[[Tensor], Tensor]:
+        """What a white-box attacker holds: from images (n, 3, height, width) in [0, 1] to what it would overhear.
+
+        The values are exact. The gradient is that of the codec's `relaxed`, where that has the same shape, or else 0.
+        """
+        copy, front = self.again(), stock(self.front).requires_grad_(False)
+        restore(copy.whole, state(self.whole))
+        copy.codec.requires_grad_(False)
+
+        def encode(images: Tensor) -> Tensor:
+            inputs = 255 * images.permute(0, 2, 3, 1)
+            with copy.blamed():
+                features = inputs.round().byte() if copy.codec.reads_images else front(inputs)
+                exact = copy.received(copy.transmit(features.detach())).float()
+                smooth = exact if copy.codec.reads_images else copy.codec.relaxed(features)
+            return exact + 0 * images.sum() + (smooth - smooth.detach() if smooth.shape == exact.shape else 0)
+
+        return encode
+
     def answer(self, messages: wire.Messages) -> tuple[np.ndarray, np.ndarray]:
         """The server's logits and predictions."""
         predictions = []
@@ -253,7 +269,7 @@ def loader(arms: list[Arm], network: SplitModel, task: Split, mirror: bool) -> L
     def batch(rows: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
         images, labels = drawn.batch(rows, noise)
         features = network.client(images)
-        return images, network.standardise(images), features, labels, network.tail(features) if taught else labels
+        return images, network.standardise(images), features, labels, network.tail(features) if taught else labels, rows
 
     return Loader(drawn.name, drawn.size, batch)
 

@@ -108,6 +108,10 @@ class Codec(nn.Module):
         message = self.decode(self.encode(features).long())
         return message, self.serve(message)
 
+    def relaxed(self, features: Tensor) -> Tensor:
+        """A smooth stand-in for the decoded message, whose gradient a white-box attacker follows."""
+        return self(features)[0]
+
     def fit(self, task: Sample, dev: Sample) -> None:
         """Fit what depends on the trained layers."""
 

@@ -178,6 +178,53 @@ class Label(Symbolic):
         return message.argmax(1)
 
 
+class Doubt(Label):
+    """DOUBT: the head's first class, and one bit that is set for the `share` of images that it is least sure of."""
+
+    def __init__(self, setup: Setup, head: str | None = None, share: float = 0.05) -> None:
+        super().__init__(setup, head)
+        if not 0 < share < 1:
+            raise ValueError("share must lie between 0 and 1")
+        self.widths, self.share = [*self.widths, 1], share
+
+    def describe(self) -> str:
+        return (
+            f"The client runs {HEADS[self.kind]}. It sends its best class, and one bit for whether that leads the next "
+            f"by less than it does on {1 - self.share:.0%} of dev. The server gives the class the probability that it "
+            "had on dev with that bit, and shares out the rest evenly."
+        )
+
+    def meanings(self) -> list[str]:
+        return [*super().meanings(), "whether the head is in doubt"]
+
+    def values(self) -> list[int]:
+        return [self.classes, 2]
+
+    def _lead(self, logits: Tensor) -> Tensor:
+        return (best := logits.topk(2).values)[:, :1] - best[:, 1:]
+
+    def fit(self, task: Sample, dev: Sample) -> None:
+        leads = self._lead(dev.apply(self.head))[:, 0].sort().values
+        place = min(int(self.share * len(leads)), len(leads) - 2)
+        self.threshold = leads[max(place, 0) : place + 2].mean()
+        guesses, doubts = dev.apply(self.encode).unbind(1)
+        right, sent = (doubts[rows].bincount(minlength=2) for rows in (guesses == dev.labels, slice(None)))
+        self.odds = ((right + 0.5) / (sent - right + 0.5) * (self.classes - 1)).log().clamp(min=0.01)
+
+    def encode(self, features: Tensor) -> Tensor:
+        logits = self.head(features)
+        return torch.cat([logits.argmax(1, keepdim=True), (self._lead(logits) < self.threshold).long()], 1)
+
+    def decode(self, fields: Tensor) -> Tensor:
+        return torch.cat([super().decode(fields), fields[:, 1:].float()], 1)
+
+    def serve(self, message: Tensor) -> Tensor:
+        return message[:, :-1] * self.odds[message[:, -1:].long()]
+
+    def predict(self, message: Tensor, logits: Tensor) -> Tensor:
+        return logits.argmax(1)
+
+
 class Posterior(Symbolic):
     """POST: which of a few class distributions is nearest to the head's, among those with the same first class."""
 

@@ -34,7 +34,9 @@ def load(
         raise Refusal(f"{source} takes no table of yours. Remove `attributes`.")
     if known := public.SOURCES.get(source):
         credited = ["credit"] if source == "flowers" else []
-        data = load(str(_table(source)), grouped, size, None, group or known.group, [*columns, *credited])
+        data = load(
+            str(_table(source)), grouped and bool(known.group), size, None, group or known.group, [*columns, *credited]
+        )
         return dataclasses.replace(data, notes=[known.credit, *data.notes])
     if source in NAMED:
         if group or columns:

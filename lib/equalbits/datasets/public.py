@@ -60,7 +60,7 @@ class Source:
     convert: Callable[[Path, Path], Iterator[Row]]
     count: int
     credit: str
-    group: str | None = None
+    group: str | None = None  # without one, every image stands alone, however alike two recordings look
 
 
 SOURCES = {

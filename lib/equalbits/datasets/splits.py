@@ -9,7 +9,8 @@ import numpy as np
 from equalbits.datasets.dataset import Dataset
 from equalbits.datasets.groups import any_shared, deal
 from equalbits.datasets.images import few
-from equalbits.files import Refusal
+from equalbits.datasets.secrets import Secret
+from equalbits.files import Refusal, digest
 
 MEMBERS = 5000  # images in each of the membership probe's four groups
 
@@ -59,6 +60,7 @@ class Data:
             split: {name: np.array(cells)[part] for name, cells in dataset.columns.items()}
             for split, part in zip(("task", "dev", "aux"), rows, strict=True)
         }
+        self.columns_digest = digest(dataset.columns)
         self.test = Split.of(dataset.test_images.copy(), None, dataset.test_groups)
         self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
         sizes = {name: len(getattr(self, name).images) for name in ("task", "dev", "aux", "test")}
@@ -89,6 +91,12 @@ class Data:
         assert self.dev.labels is not None
         firsts = np.sort(np.unique(self.dev.labels, return_index=True)[1])
         return np.r_[firsts, np.setdiff1d(np.arange(min(8, len(self.dev.labels))), firsts)][:8]
+
+    def secret(self, name: str, kind: str | None) -> Secret:
+        known = np.concatenate([cells[name] for cells in self.columns.values()])
+        secret = Secret.of(name, kind, known.tolist(), self.columns["aux"][name].tolist())
+        secret.require_learnable(self.columns["dev"][name].tolist())
+        return secret
 
     def credit(self, count: int = 8) -> str:
         """Who made the first examples, where the set says so."""

@@ -1,5 +1,6 @@
 """Building blocks, all made of PyTorch's own operations."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,6 +67,15 @@ def shrink(maps: Tensor, size: Sequence[int]) -> Tensor:
     if left_over or remainder:
         return functional.adaptive_avg_pool2d(maps, (size[0], size[1]))
     return functional.avg_pool2d(maps, (down, across))
+
+
+def narrowed(messages: Tensor, most: int) -> Tensor:
+    """Float rows of about `most` values or fewer. A larger map is averaged over cells, and anything else over runs."""
+    rows = messages.float()
+    if rows.ndim == 4 and rows[0].numel() > most:
+        rows = functional.avg_pool2d(rows, math.ceil(math.sqrt(rows[0].numel() / most)), ceil_mode=True)
+    rows = rows.flatten(1)
+    return functional.avg_pool1d(rows, rows.shape[1] // most, ceil_mode=True) if rows.shape[1] >= 2 * most else rows
 
 
 def block(convolution: nn.Conv2d, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d) -> nn.Sequential:

@@ -84,7 +84,10 @@ class SplitModel(nn.Module):
         return self.tail(self.client(images))
 
     def embed(self, images: Tensor) -> Tensor:
-        """The pooled features that the classifier reads."""
+        """The pooled features that the classifier reads. Images of another size are resized."""
+        if images.shape[1:3] != self.size:
+            maps = functional.interpolate(images.permute(0, 3, 1, 2).float(), self.size, mode="bicubic")
+            images = maps.clamp(0, 255).permute(0, 2, 3, 1)
         return self.tail[:-1](self.client(images))
 
 

@@ -15,6 +15,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
+from equalbits.analysis.tables import failed_attacks
 from equalbits.rules import LEAK_MARGIN
 from equalbits.study.settings import FLOORS
 
@@ -177,6 +178,7 @@ def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> Figu
 def tradeoff(summary: pd.DataFrame, note: str) -> Figure:
     """Accuracy against leakage. A line joins one format at several caps, and a crowded corner gets a closer look."""
     table = summary.set_index("arm").dropna(subset="excess")
+    table = table.rename({arm: f"{arm} (the attack failed)" for arm in failed_attacks(summary)})
     arms = table.drop(list(FLOORS), errors="ignore").assign(percent=100 * table["accuracy"]).sort_values("bits")
     arms["line"] = arms.index.str.replace(r"@\d+", "@", regex=True)
     corner = arms[(arms["percent"] > arms["percent"].max() - 7) & (arms["excess"] < arms["excess"].min() + 0.7)]

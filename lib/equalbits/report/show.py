@@ -29,6 +29,9 @@ COLUMNS = {
     "ssim": ("SSIM", ".3f"),
     "excess": ("above FY (dB)", "+z.3f"),
     "explained": ("1 − MSE/MSE(F0)", "z.3f"),
+    "pooled_psnr": ("pooled PSNR (dB)", ".3f"),
+    "ceiling": ("ceiling (dB)", ".3f"),
+    "tail": ("2 dB above FY", ".1%"),
     "linkage": ("linkage", ".4f"),
     "median_rank": ("median rank", ",.0f"),
     "ranked_first": ("ranked first", ".2%"),
@@ -73,6 +76,18 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {text: [_cell(value, name) for value in table[name].tolist()] for name, text in headings.items()}
     )
+
+
+def secrets(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary of the secrets, in words and percentages."""
+
+    def shares(column: str) -> pd.Series:
+        return summary[column].map("{:.0%}".format)
+
+    found = {"secret": summary["secret"], "arm": summary["arm"], "read rightly": shares("accuracy")}
+    found |= {"95% interval": shares("low") + " to " + shares("high"), "from the label alone": shares("baseline")}
+    found |= {"by chance": shares("chance"), "at the most": shares("ceiling").replace("nan%", "no ceiling")}
+    return pd.DataFrame(found | {"images left out": (summary["empty"] + summary["unseen"]).round().astype(int)})
 
 
 def plain(table: pd.DataFrame, columns: str) -> str:

@@ -158,7 +158,9 @@ class Cache:
         return [settings.codec.rpartition(":")[2], settings.cap, arm.options, server and self._served(server)]
 
     def weights(self, arm: Arm) -> Unit:
-        settings = [arm.training.model_dump(), None if arm.shares else self._format(arm)]
+        settings: list[Any] = [arm.training.model_dump(), None if arm.shares else self._format(arm)]
+        if secret := arm.training.against:
+            settings.append([self.plan.data.columns_digest, self.study.secrets[secret]])
         return self._unit(CODECS, arm.learns, f"weights.d/{slug(arm.learns)}", settings, [self.network()], arm.own)
 
     def codec(self, arm: str) -> Unit:
@@ -190,7 +192,8 @@ class Cache:
         """They hang on their attacker's key and not on its weights, so that a part can carry them alone."""
         inputs = self._sent(attack.arm, ["dev", "test", *attack.image_sets])
         inputs += [self.network("judge")] if self.study.judge_epochs else []
-        settings, file = [self.attacker(attack).key, self.study.rank], f"{slug(attack.arm)}/{slug(attack.name)}"
+        judge = self.study.judge and self._served(self.study.judge)
+        settings, file = [self.attacker(attack).key, self.study.rank, judge], f"{slug(attack.arm)}/{slug(attack.name)}"
         return self._unit(ATTACKERS, attack.title, file, settings, inputs, scoring=True)
 
     def attack(self, attack: AttackSettings) -> Unit:
@@ -200,3 +203,9 @@ class Cache:
     def probe(self, arm: str | None, kind: str) -> Unit:
         name, inputs = f"{kind} probe on {arm or 'FY'}", self._sent(arm) if arm else []
         return self._unit(STATS, name, slug(name), self.plan.data.test_labels_digest, inputs)
+
+    def secret(self, arm: str | None, secret: str) -> Unit:
+        """The best probe's guesses on test."""
+        name, inputs, data = f"{secret} read from {arm or 'FY'}", self._sent(arm) if arm else [], self.plan.data
+        settings = [data.test_labels_digest, data.columns_digest, self.study.secrets[secret]]
+        return self._unit(STATS, name, f"secrets.d/{slug(name)}", settings, inputs)

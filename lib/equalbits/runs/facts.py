@@ -6,6 +6,7 @@ import numpy as np
 
 from equalbits import intervals, wire
 from equalbits.analysis import checks
+from equalbits.attackers import ceilings
 from equalbits.attackers.floors import floor
 from equalbits.attackers.scores import Scores, psnr
 from equalbits.runs.costs import trainings
@@ -27,6 +28,9 @@ def _of_arm(saved: Saved, arm: str, references: dict[str, Scores | None]) -> dic
     return {
         **{key: codec[key] for key in ("options", "bits", "client_macs", "server_macs", "candidates", "dev_accuracy")},
         "client_ms": codec["client_ms"],
+        "ceiling": ceilings.of_images(saved.identities(arm), plan.data.test.images)
+        if saved.deterministic(arm)
+        else None,
         **{key: served[key] for key in ("temperature", "distinct", "linkage", "mean_bits")},
         "client_frozen": codec["client_frozen"] if own_client else cache.network().info["client"],
         "client_later": sorted(
@@ -46,7 +50,7 @@ def _closed_form(saved: Saved, targets: np.ndarray) -> Scores | None:
     return psnr(floor(targets, groups[: len(targets)], groups[len(targets) :]), plan.data.dev.images)
 
 
-def of_seed(saved: Saved, test_labels: np.ndarray) -> dict[str, Any]:
+def of_seed(saved: Saved, test_labels: np.ndarray, secrets: dict[str, Any]) -> dict[str, Any]:
     plan, data, targets = saved.plan, saved.plan.data, saved.plan.data.images("pairs")
     assert data.dev.labels is not None
     histories = {unit.name: unit.info["history"] if unit.ready else None for unit, _ in trainings(saved.cache)}
@@ -64,5 +68,6 @@ def of_seed(saved: Saved, test_labels: np.ndarray) -> dict[str, Any]:
             "closed_form": next((scores.mean() for scores in closed.values() if scores is not None), None),
         },
         "arms": {arm: _of_arm(saved, arm, {"shuffled": blind, "attack": closed.get(arm)}) for arm in plan.arms},
+        "secrets": secrets,
         "units": {name: h and {key: h[key] for key in ("loss", "seconds")} for name, h in histories.items()},
     }

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from equalbits import attackers, codecs
 from equalbits.codecs.arms import Arm
+from equalbits.datasets.secrets import Secret
 from equalbits.datasets.splits import Data
 from equalbits.files import Refusal, digest
 from equalbits.models import SplitModel, accelerate, pretrained, published
@@ -29,7 +32,7 @@ class Plan:
             raise Refusal(f"{seed!r} is not a seed of {self.study.name}. Use one of {self.study.seeds}.")
         self.arms = self.study.primary if run.record else self.study.arms_of(self.seed)
         self.codec, self._outlines = functools.cache(self._codec), dict[str, Arm]()
-        self.server = functools.cache(self._server)
+        self.server, self.secret = functools.cache(self._server), functools.cache(self._secret)
 
     @property
     def data(self) -> Data:
@@ -65,6 +68,16 @@ class Plan:
     def _server(self, model: str) -> SplitModel:
         size = tuple(round(side * self.study.server_size / min(self.data.size)) for side in self.data.size)
         return device.place(pretrained.network(model, None, len(self.data.classes), size)).eval().requires_grad_(False)
+
+    def _secret(self, name: str) -> Secret:
+        return self.data.secret(name, self.study.secrets[name])
+
+    def secret_values(self, name: str | None, split: str) -> np.ndarray | None:
+        return None if name is None else self.secret(name).values(self.data.columns[split][name].tolist())
+
+    def readings(self) -> list[tuple[str | None, str]]:
+        """Each arm with each secret to read from it. With no arm, the probes have the true label alone."""
+        return [(arm, secret) for secret in self.study.secrets for arm in (None, *self.arms)]
 
     def rounds(self) -> list[list[str]]:
         """The arms in the order that they can be fitted. One that is `like` another waits for that one's choice."""
@@ -105,6 +118,7 @@ class Plan:
     def image_sets(self, arm: str) -> list[str]:
         """The sets of images whose messages this arm must send."""
         sets = ["dev", "test", *(name for attack in self.attacks(arm) for name in attack.image_sets)]
+        sets += ["pairs"] if self.study.secrets else []
         if arm in self.study.probes:
             sets += ["pairs", "dev-mirrored", "test-mirrored", "members"] + ["aux-mirrored"] * (not self.study.mirrors)
         if self.codec(arm)[1] and not self.study.published:  # a user's codec may draw at random

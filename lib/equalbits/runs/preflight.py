@@ -56,7 +56,7 @@ def _rehearse(plan: Plan, name: str, splits: Splits) -> None:
         kind, code = plan.attacker(attack)
         if ":" in attack.attacker.model or attack.attacker.options:
             read = Pairs(resident(sent.bits()), pairs.images) if kind.reads_bits else pairs
-            Attack(f"Attacker {attack.name}", kind, attack, read, read, pairs.images, plan.seed, code)
+            Attack(f"Attacker {attack.name}", kind, attack, read, read, pairs.images, plan.seed, code, arm.encoder)
 
 
 @on_cpu()
@@ -71,6 +71,11 @@ def _check(run: Run) -> None:
         attackers = [attack.name for attack in last.attacks(name)]
         if not attackers or study.leakage not in ("strongest", *attackers):
             raise Refusal(f"primary: {name} lacks its attacker in some seed; see `arms` and `first_seed_only` there.")
+    for seed in study.seeds if study.split == "per-seed" else study.seeds[:1]:
+        for name, kind in study.secrets.items():
+            run.data(study.split_seed(seed)).secret(name, kind)
+    if study.judge:
+        plan.server(study.judge)
     task = plan.data.task
     rows = np.linspace(0, len(task.images) - 1, REHEARSAL // (8 if plan.pretrained() else 1)).astype(int)
     some = Split(task.images[rows], None if task.labels is None else task.labels[rows])
@@ -92,6 +97,10 @@ def check(run: Run) -> None:
         raise Refusal(f"{paths.shown(run.source) if run.source else run.study.name}: {refusal}") from None
     sizes = ", ".join(f"{count:,} {name}" for name, count in data.sizes.items())
     print(f"Images: {sizes}, in {len(data.classes)} classes ({few(data.classes)}).", file=sys.stderr)
+    for secret in (data.secret(*each) for each in run.study.secrets.items()):
+        cure = f" If they are names, write `secrets: {{{secret.name}: category}}`."
+        read = f"{secret.count} categories." if secret.edges is None else f"numbers, in {secret.count} ranges.{cure}"
+        print(f"The secret {secret.name} is read as {read}", file=sys.stderr)
 
 
 @on_cpu()

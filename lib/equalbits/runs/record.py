@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 SUMS = "SHA256SUMS"
 RESULTS = ["manifest.json", "pooled.json", "arms.csv", "readings.csv", "verdict.json", "report.html"]
 RESULTS += [f"{paths.STATS}.ipynb", f"{paths.VERDICT}.ipynb"]
-RESULTS += [f"tables/{name}.csv" for name in ("summary", "comparisons", "probes", "checks")]
+RESULTS += [
+    f"tables/{name}.csv" for name in ("summary", "comparisons", "probes", "checks", "secrets", "secrets_summary")
+]
 LITTER = {".DS_Store", ".ipynb_checkpoints", "__pycache__"}  # left behind by merely looking at a record
 
 

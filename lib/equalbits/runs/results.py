@@ -27,6 +27,9 @@ class Results:
         self.arms, self.summary, self.comparisons, self.readings, self.checks = (
             tables.read(folder, name) for name in ("arms", "summary", "comparisons", "readings", "checks")
         )
+        self.secrets, self.secrets_summary = (
+            tables.read_if_any(folder, name) for name in ("secrets", "secrets_summary")
+        )
 
     def figure(self) -> "Figure":
         """Accuracy against leakage, as a Matplotlib figure."""

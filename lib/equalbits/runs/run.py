@@ -100,7 +100,7 @@ class Run:
             from equalbits.models import pretrained
 
             size = pretrained.own_size(study.network.model)
-        return datasets.load(study.data, not study.published, size, study.attributes, study.group)
+        return datasets.load(study.data, not study.published, size, study.attributes, study.group, [*study.secrets])
 
     def data(self, split_seed: int) -> Data:
         """The last split is kept, since seeds often share it."""
@@ -111,10 +111,16 @@ class Run:
     def forget_data(self) -> None:
         self._data = None
 
-    def test_labels(self) -> np.ndarray:
+    def _opened(self) -> datasets.Dataset:
         if self.stage != paths.STATS:
-            raise Refusal(f"Only {paths.STATS} may read test labels. Make choices on dev data.")
-        return self._dataset().test_labels
+            raise Refusal(f"Only {paths.STATS} may read test labels and attributes. Make choices on dev data.")
+        return self._dataset()
+
+    def test_labels(self) -> np.ndarray:
+        return self._opened().test_labels
+
+    def test_cells(self, column: str) -> list[str]:
+        return (whole := self._opened()).columns[column][len(whole.train_labels) :]
 
     def own_code(self) -> list[OwnCode]:
         found = []

@@ -64,7 +64,8 @@ class Saved:
             Pairs(self.overheard(settings, *sets), self.images(*sets)) for sets in (settings.image_sets, ["dev"])
         )
         kind, own = self.plan.attacker(settings)
-        attack = Attack(settings.title, kind, settings, pairs, dev, self.images("pairs"), self.plan.seed, own)
+        images, encoder = self.images("pairs"), self.arm(settings.arm).encoder
+        attack = Attack(settings.title, kind, settings, pairs, dev, images, self.plan.seed, own, encoder)
         if trained:
             unit = self.cache.attacker(settings)
             restore(attack.model, unit.load())
@@ -84,6 +85,14 @@ class Saved:
     def scorer(self) -> Scorer:
         """Scores against the test images, with the rank and the judge if the study has them."""
         study = self.plan.study
-        return Scorer(
-            self.plan.data.test.images, study.rank, self.network("judge").embed if study.judge_epochs else None
-        )
+        judge = self.plan.server(study.judge) if study.judge else self.network("judge") if study.judge_epochs else None
+        return Scorer(self.plan.data.test.images, study.rank, judge.embed if judge else None)
+
+    def identities(self, arm: str) -> np.ndarray:
+        """A number for each test image, the same where the messages are."""
+        return wire.identities(self.messages(arm, "test").bits())
+
+    def deterministic(self, arm: str) -> bool:
+        """Whether a second encoding of the test images, if one was made, gave the same bytes."""
+        sets = {"test", "test-again"} & {*self.plan.image_sets(arm)}
+        return len({self.cache.messages(arm, images).info["sent"] for images in sets}) == 1

@@ -7,9 +7,9 @@ from equalbits import files, paths
 from equalbits.files import Refusal, code_digest
 
 # These draw, tabulate or order the steps, and no unit runs them. A name covers a module or a whole package.
-UNUSED = "cli intervals progress rules analysis deploy report runs/costs runs/execute runs/facts runs/footprint"
-UNUSED += " runs/manifest runs/measure runs/merge runs/parts runs/preflight runs/publishing runs/record runs/results"
-UNUSED += " runs/scheduler runs/steps runs/workflow"
+UNUSED = "cli intervals progress rules analysis deploy report attackers/ceilings runs/costs runs/execute runs/facts"
+UNUSED += " runs/footprint runs/given runs/manifest runs/measure runs/merge runs/parts runs/preflight runs/publishing"
+UNUSED += " runs/record runs/results runs/scheduler runs/steps runs/workflow"
 SCORING = "attackers/scores attackers/floors"  # these matter to scores, and to no training
 
 

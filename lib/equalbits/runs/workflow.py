@@ -66,6 +66,8 @@ def _finished(folder: Path) -> str | None:
 
 def conclude(run: Run) -> None:
     summary, kept = tables.read(run.folder, "summary"), paths.outputs() / paths.slug(run.study.name)
+    if len(secrets := tables.read_if_any(run.folder, "secrets_summary")):
+        print(show.secrets(secrets).to_string(index=False), end="\n\n")
     varied = " mean_bits" * bool((summary.get("mean_bits", summary["bits"]) < summary["bits"]).any())
     print(show.plain(summary, f"arm bits{varied} accuracy nll psnr excess attacker"))
     if (kept / record.SUMS).exists() and files.read_json(kept / "study.json")["data"] == run.study.public()["data"]:
@@ -75,6 +77,7 @@ def conclude(run: Run) -> None:
     facts = [files.read_json(run.folder / f"scores/seed-{seed}.json") for seed in run.study.seeds]
     doubts = tables.read(run.folder, "checks").query("result != 'passed'")
     notes = [*facts[0]["data"]["notes"], *checks.guessing(facts), *checks.failed_attackers(facts)]
+    notes += checks.failed_attacks(tables.failed_attacks(summary))
     notes += [f"{row.check} {row.result}: {row.detail}." for row in doubts.itertuples()]
     print("", *notes, *verdict.in_words(files.read_json(run.folder / "verdict.json")), sep="\n")
     print(f"\nReport: {paths.shown(run.folder / 'report.html')}")

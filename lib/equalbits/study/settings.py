@@ -20,12 +20,21 @@ SHORT_MESSAGE = 64  # bits; above this, an MLP finds far less than a convolution
 SMALLEST_FILE = 200  # bits; no image file is shorter
 CAP = re.compile(r"@(\d+)")
 VIEWER = "Viewer"  # the attacker that opens a picture; no arm leaks less than it shows
+CHEAP = ("MLP", "Ridge")  # the default attackers
 FLOORS = ("F0", "FY", "F0-log", "FY-log")
 
 
 def _listed(value: Any) -> Any:
     """One value, or several with commas between them, may stand for a list."""
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _keyed(value: Any) -> Any:
+    """A list of names stands for those names with nothing said of them."""
+    if isinstance(value, dict):
+        return {name: kind or None for name, kind in value.items()}
+    names = _listed(value)
+    return dict.fromkeys(_distinct(names)) if all(isinstance(name, str) for name in names) else value
 
 
 def _sides(value: Any) -> Any:
@@ -105,6 +114,7 @@ class TrainingSettings(Settings):
     distil: float = Field(0, ge=0, le=1)
     temperature: float = Field(3, gt=0)
     adversary: float = Field(0, ge=0)
+    against: Name | None = None
     decorrelate: float = Field(0, ge=0)
     leak: bool = False
 
@@ -168,6 +178,9 @@ class Study(Settings):
     data: Annotated[str, AfterValidator(_source)] = "cifar10"
     attributes: Annotated[str, AfterValidator(_beside)] | None = None
     group: str | None = None
+    secrets: Annotated[dict[Name, Literal["category", "number"] | None], BeforeValidator(_keyed)] = Field(
+        {}, max_length=20
+    )
     size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] | None = None
     split: SeedNumber | Literal["per-seed"] = PUBLISHED_SPLIT
     network: NetworkSettings = NetworkSettings()
@@ -176,7 +189,9 @@ class Study(Settings):
     training: TrainingSettings = TrainingSettings()
     arms: dict[Name, ArmSettings] = Field(min_length=2, max_length=200)
     max_client_macs: int | None = None
-    attackers: dict[Name, AttackerSettings] = Field({"MLP": AttackerSettings(model="MLP")}, min_length=1, max_length=50)
+    attackers: dict[Name, AttackerSettings] = Field(
+        {name: AttackerSettings(model=name) for name in CHEAP}, min_length=1, max_length=50
+    )
     long_message_attacker: Literal["Decoder-S", "Decoder-L", "Decoder-XS", "none"] | None = None
     leakage: Name = "strongest"
     primary: Pair
@@ -186,6 +201,7 @@ class Study(Settings):
     pool: PoolSettings | None = None
     probes: Names = []
     rank: bool = False
+    judge: Model | None = None
     judge_epochs: Epochs = 0
     label_arm: Name = "LAB"
     min_dev_accuracy: float | None = Field(None, ge=0, le=1)
@@ -241,6 +257,16 @@ class Study(Settings):
                 raise ValueError(f"arms.{name}.like: name an arm that has no `like` and runs in the same seeds")
             if name in self.primary and (arm.first_seed_only or not arm.attacked):
                 raise ValueError(f"primary: {name} must be attacked in every seed; drop first_seed_only and attacked")
+        for name, training in ((name, arm.training) for name, arm in self.arms.items() if arm.training.against):
+            if training.against not in self.secrets or not training.adversary or training.leak:
+                raise ValueError(f"arms.{name}.training.against: name one of `secrets`, with `adversary` and no `leak`")
+        if self.group and self.group.casefold().strip() in map(str.casefold, self.secrets):
+            raise ValueError(
+                f"secrets: {self.group} is also the `group`, so no probe would meet a tested value while it learns, "
+                "and the secret cannot be learned across the split. Group by something else, or drop it"
+            )
+        if self.judge and self.judge_epochs:
+            raise ValueError("judge: give a pretrained `judge` or `judge_epochs`, and not both")
         if self.leakage not in ("strongest", *self.attackers):
             raise ValueError(f"leakage: use strongest or one of {', '.join(self.attackers)}")
         if self.pool and self.pool.attacker not in self.attackers:
@@ -296,10 +322,10 @@ class Study(Settings):
             or arm in (attacker.arms or [])
             or (attacker.over_bits is not None and bits > attacker.over_bits)
         }
-        if pictures:  # an MLP has no use for so many pixels, and attacks them only where it is told to
-            chosen = {n: a for n, a in chosen.items() if a.model != "MLP" or a.arms or n == self.leakage}
+        if pictures:  # the cheap ones have no use for so many pixels, and attack them only where they are told to
+            chosen = {n: a for n, a in chosen.items() if a.model not in CHEAP or a.arms or n == self.leakage}
             chosen |= {name: self.attackers.get(name, AttackerSettings(model=name)) for name in ("Restorer", VIEWER)}
-        if bits > SHORT_MESSAGE and decoder != "none" and all(each.model == "MLP" for each in chosen.values()):
+        if bits > SHORT_MESSAGE and decoder != "none" and all(each.model in CHEAP for each in chosen.values()):
             chosen[decoder] = self.attackers.get(decoder, AttackerSettings(model=decoder))
         if chosen and bits >= SMALLEST_FILE and ":" in self.arms[arm].codec and not self.published:
             chosen.setdefault("Opener", AttackerSettings(model="Opener"))
@@ -333,7 +359,7 @@ class Study(Settings):
         users = {f"Arm {name}": arm.codec for name, arm in self.arms.items()}
         users |= {f"Attacker {name}": attacker.model for name, attacker in self.attackers.items()}
         users |= {f"arms.{name}.server": arm.server or "" for name, arm in self.arms.items()}
-        users |= {"network.model": self.network.model or "", "server": self.server or ""}
+        users |= {"network.model": self.network.model or "", "server": self.server or "", "judge": self.judge or ""}
         return {Path(reference.rpartition(":")[0]): user for user, reference in users.items() if ":" in reference}
 
     def code_name(self, path: Path) -> str | None:
@@ -353,7 +379,11 @@ class Study(Settings):
         for settings, key in slots:
             settings[key] = settings[key] and Path(settings[key]).name
         slots = [(study["network"], "model"), *((attacker, "model") for attacker in study["attackers"].values())]
-        slots += [(study, "server"), *((arm, key) for arm in study["arms"].values() for key in ("codec", "server"))]
+        slots += [
+            (study, "server"),
+            (study, "judge"),
+            *((arm, key) for arm in study["arms"].values() for key in ("codec", "server")),
+        ]
         for settings, key in slots:
             if ":" in (settings[key] or ""):
                 settings[key] = self.code_name(Path(settings[key]))

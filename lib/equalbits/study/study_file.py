@@ -23,7 +23,7 @@ EXAMPLES = {
 }
 HEADS = ("dense", "separable", "full")
 TRAININGS = {"distilled": "distil: 0.7", "adversarial": "adversary: 2", "decorrelated": "decorrelate: 2"}
-CONTENTS = {"arms": "names", "attackers": "names", "options": "options", "candidates": "options"}
+CONTENTS = {"secrets": "names", "arms": "names", "attackers": "names", "options": "options", "candidates": "options"}
 
 
 def find(name: str) -> Path:
