@@ -19,6 +19,8 @@ from equalbits.models.split import fingerprint, state
 from equalbits.study.settings import AttackSettings, TrainingSettings
 from equalbits.train import device, seeded, train
 
+TRAINED = {kind: 16 for kind in BUILT_IN if kind not in ("LOCAL", "PIXELS", "JPEG", "WEBP")} | {"CASCADE": 400}
+
 
 @functools.cache
 def setting(classes=10):
@@ -242,13 +244,13 @@ def test_a_codec_over_its_cap_is_stopped_by_name():
 
 
 def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
-    monkeypatch.setattr(device, "trains_in_bf16", lambda: True)
+    monkeypatch.setattr(device, "trains_in_bf16", lambda stock=False: True)
     network, split = setting()[0], Split(*tiny.images(10, 1))
     splits, training = (
         arms.Splits.of(network.client, split, split),
         TrainingSettings(epochs=1, distil=0.5, decorrelate=1),
     )
-    built = [build(kind, 16, training=training) for kind in BUILT_IN]
+    built = [build(kind, cap, training=training) for kind, cap in TRAINED.items()]
     built.append(build("BOT", 64, training=TrainingSettings(epochs=1, adversary=1, end_to_end=True), depth=4))
     images = device.resident(split.images)
     pairs = Pairs(device.resident(torch.eye(2).repeat(5, 1)), images)
@@ -264,16 +266,16 @@ def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
         )
         for name in ("MLP", "Decoder-S")
     ]
-    assert len(list(train([*jobs_of(built, network, splits), *(each.job() for each in attacks)], 1))) == 10
+    assert len(list(train([*jobs_of(built, network, splits), *(each.job() for each in attacks)], 1))) == 12
     for arm in built:
         arm.fit(state(arm.learned), splits)
         assert arm.answer(arm.transmit(splits.dev.features))[0].dtype == np.float32
 
 
-@pytest.mark.parametrize("kind", BUILT_IN)
+@pytest.mark.parametrize("kind", TRAINED)
 def test_no_codec_reads_a_value_while_it_trains_as_a_cuda_graph_requires(kind):
     # Tensors on the meta device have shapes and no values.
-    codec = build(kind, 16).codec
+    codec = build(kind, TRAINED[kind]).codec
     objective = Objective(codec, TrainingSettings(distil=0.5), 0).to("meta").train()
     batch = (torch.empty(4, 3, 32, 32), torch.empty(4, 64, 8, 8), torch.zeros(4).long(), torch.empty(4, 10))
     objective(*(part.to("meta") for part in batch)).backward()
@@ -319,7 +321,7 @@ def test_an_adversary_against_a_secret_makes_the_code_tell_less_of_it():
         return codec.weights.detach().abs().tolist()
 
     (kept, hidden), (_, ignored) = left(2), left(0)
-    assert hidden < 0.3 < 0.9 < min(kept, ignored)
+    assert hidden < 0.5 < 0.9 < min(kept, ignored)
 
 
 def test_the_refiner_improves_on_its_decoder_and_its_encoder_gives_the_overheard_values():

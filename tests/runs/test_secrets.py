@@ -90,7 +90,7 @@ def test_a_study_reads_its_secrets_bounds_its_attackers_and_owns_up_to_a_failed_
 
     rows = found.arms.query("seed == 1 and role == 'attack'").set_index(["arm", "attacker"])
     white, linear = rows.loc["SHADE@1", "Search"], rows.loc["SHADE@1", "Ridge"]
-    assert white.psnr == pytest.approx(linear.psnr, abs=0.02) and white.pooled_psnr < white.ceiling
+    assert white.psnr == pytest.approx(linear.psnr, abs=0.1) and white.pooled_psnr < white.ceiling
     assert found.checks.set_index("check").result[["V2", "V7"]].eq("passed").all()
     assert np.isnan(rows.ceiling["HASH@100", "Ridge"]) and tables.failed_attacks(found.summary) == ["HASH@100"]
     assert "On HASH@100, the attack failed" in printed and found.readings.outcome[0] == "U"

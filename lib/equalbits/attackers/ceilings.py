@@ -19,8 +19,8 @@ def of_images(identities: np.ndarray, images: Images) -> float | None:
         total, squares = np.zeros(images[0].size), 0.0
         for some in np.array_split(rows, -(-len(rows) // 64)):
             values = images[some].reshape(len(some), -1).astype(np.float64)
-            total, squares = total + values.sum(0), squares + np.vdot(values, values)
-        error += squares - total @ total / len(rows)
+            total, squares = total + values.sum(0), squares + float(np.vdot(values, values))
+        error += squares - float(total @ total) / len(rows)
     return float(-10 * np.log10(max(error, len(images)) / images.size / 255**2))  # a perfect copy is one level off
 
 

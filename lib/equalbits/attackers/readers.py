@@ -74,16 +74,17 @@ def _mlp(name: str, inputs: Tensor, values: Tensor, dev: tuple[Tensor, np.ndarra
     return model
 
 
-def read_secret(
-    name: str, own: Known, dev: Known, test: Known, values: tuple[np.ndarray, np.ndarray], seed: int
-) -> tuple[np.ndarray, str]:
-    """A guess for each test image, and the probe that made it. `values` are those of the attacker's images and dev."""
-    classes = max(int(each.labels.max()) for each in (own, dev, test)) + 1
-    messages = [infer(lambda rows: narrowed(rows, WIDEST), each.messages) for each in (own, dev, test)]
+def read_secret(name: str, seen: list[Known], values: list[np.ndarray], seed: int) -> tuple[np.ndarray, str]:
+    """A guess for each test image, and the probe that made it.
+
+    `seen` are the attacker's own images, dev and test, and `values` are the secret's on the first two.
+    """
+    classes = max(int(each.labels.max()) for each in seen) + 1
+    messages = [infer(lambda rows: narrowed(rows, WIDEST), each.messages) for each in seen]
     scale = ZScore(messages[0])
     learn, choose, report = (
         torch.cat([scale(rows), functional.one_hot(resident(each.labels), classes)], 1)
-        for each, rows in zip((own, dev, test), messages, strict=True)
+        for each, rows in zip(seen, messages, strict=True)
     )
     learn, right = learn[resident(values[0] >= 0)], resident(values[0][values[0] >= 0])
     choose, expected = choose[resident(values[1] >= 0)], values[1][values[1] >= 0]

@@ -50,10 +50,10 @@ class Ridge(Attacker):
         self.local = len(shape) == 3 and min(shape[1:]) >= 4 and math.prod(shape) > LONG and shape[0] <= MOST
         self.reach, self.grid = 3 if 9 * shape[0] <= MOST else 1, shape[1:]
         if self.local:
-            self.cell = [-(-side // cells) for side, cells in zip(self.size, self.grid, strict=True)]
-            self.drawn = [cell * cells for cell, cells in zip(self.cell, self.grid, strict=True)]
+            self.cell = tuple(-(-side // cells) for side, cells in zip(self.size, self.grid, strict=True))
+            self.drawn = tuple(cell * cells for cell, cells in zip(self.cell, self.grid, strict=True))
         else:
-            self.drawn = [max(1, side * min(SIDE, max(self.size)) // max(self.size)) for side in self.size]
+            self.drawn = tuple(max(1, side * min(SIDE, max(self.size)) // max(self.size)) for side in self.size)
 
     def _inputs(self, messages: Tensor) -> Tensor:
         if not self.local:

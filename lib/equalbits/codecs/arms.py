@@ -105,6 +105,7 @@ class Arm:
         copied = {"client": accelerate(Pretrained(setup.network.client)).eval()} if training.end_to_end else {}
         self.client: nn.Module = copied.get("client", setup.network.client)
         self.front = nn.Identity() if self.codec.reads_images else self.client  # what stands before `encode`
+        self.trained_behind = self.client if head else self.front  # a head reads features, whatever `encode` does
         self.whole = nn.ModuleDict(copied | {"codec": self.codec})
         self.learned = nn.ModuleDict(copied | {"codec": self.codec.learned()[1]}) if self.shares else self.whole
         self.trains = training.epochs > 0 and any(weight.requires_grad for weight in self.learned.parameters())
@@ -119,7 +120,7 @@ class Arm:
 
     def job(self, splits: Splits, batches: Loader, secret: np.ndarray | None = None) -> Job:
         self.prepare(splits)
-        front, network = self.client if self.shares else self.front, self.codec.setup.network
+        front, network = self.trained_behind, self.codec.setup.network
         with self.blamed(), seeded(self.seed, self.start, "rival"):
             size = infer(lambda images: self.codec(front(images))[0], splits.dev.split.images[:2])[0].numel()
             objective = place(Objective(self.codec, self.training, size, None if secret is None else resident(secret)))

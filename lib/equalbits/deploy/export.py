@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnx_ir import DataType
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from PIL import Image
 from torch import Tensor, nn
@@ -64,7 +65,7 @@ def _write(arm: Arm, function: Callable[[Tensor], Tensor], example: Tensor, name
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # these name files of this machine
         program.save(path, external_data=False)
-    return program.model.graph.outputs[0].dtype.numpy()
+    return program.model.graph.outputs[0].dtype
 
 
 def write(arm: Arm, temperature: float, classes: list[str], image: np.ndarray, folder: Path) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def write(arm: Arm, temperature: float, classes: list[str], image: np.ndarray, f
             if codec.varies and any(width % 8 for width in codec.widths):
                 raise ValueError("its messages may stop early, so each field must be whole bytes to be exported")
             kind = _write(arm, lambda x: codec.encode(arm.front(x)), one, "image fields", folder / "client.onnx")
-            floats = kind == np.float32 and set(codec.widths) == {FLOAT}
+            floats = kind == DataType.FLOAT and set(codec.widths) == {FLOAT}
             fields = torch.zeros(1, len(codec.widths), dtype=torch.float32 if floats else torch.long)
             server = lambda fields: chances(codec.serve(codec.decode(fields).float()))  # noqa: E731
             _write(arm, server, fields, "fields probabilities", folder / "server.onnx")

@@ -20,7 +20,7 @@ def _activations(arm: Arm, images: Tensor) -> float:
 
         held: list[Tensor] = []
         with arm.blamed(), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda _: images):
-            arm.codec((arm.client if arm.shares else arm.front)(images[:count]))
+            arm.codec(arm.trained_behind(images[:count]))
         return sum(sizes.values())
 
     return kept(3) - kept(2)

@@ -92,7 +92,7 @@ def _secret(
 ) -> dict[str, Any]:
     """How well a secret is read from message and label, and from the label alone. `same` numbers the test messages."""
     used, blind = values[2] >= 0, [Known.label_alone(each.labels) for each in seen]
-    (ours, probe), (alone, _) = (read_secret(secret.name, *each, values[:2], seed) for each in (seen, blind))
+    (ours, probe), (alone, _) = (read_secret(secret.name, each, values[:2], seed) for each in (seen, blind))
     shares, baseline = (balanced((guesses == values[2])[used], values[2][used]) for guesses in (ours, alone))
     return {
         "accuracy": float(shares.mean()),
@@ -139,7 +139,7 @@ def _measure(images: Any, attackers: Any, seed: int, size: Size | int | None, **
             secret.require_learnable(cells[part].tolist())
         secrets[name] = secret, [secret.values(cells[each].tolist()) for each in rows]
     flat = [each.values[test].reshape(len(test), -1) for each in (sent, again)]
-    same, linkage, fixed = wire.identities(flat[0]), wire.linkage(*flat), np.array_equal(*flat)
+    same, linkage, fixed = wire.identities(flat[0]), wire.linkage(*flat), np.array_equal(flat[0], flat[1])
     pairs = [Pairs(resident(sent.values[each]), resident(pictures[each])) for each in rows]
     learned, chosen, tested = (each.images.cpu().numpy() for each in pairs)
     del flat, images, pictures, again  # the parts are copies, and the whole may be gigabytes
