@@ -2,7 +2,7 @@
 
 The sealed record that it pools must lie beside it. Checks the SHA256SUMS of both, then recomputes the replication's
 tables and verdict from the per-image scores and the facts. It follows the published protocol, docs/record.md and
-docs/statistics.md, and shares no code with the package or the other audit.
+docs/statistics.md, and shares no code with the package or the other audit. It refuses a study with secrets.
 """
 
 import csv
@@ -47,29 +47,54 @@ def linkage(study: Row, facts: Row, name: str) -> float:
     return arm["linkage"] if study["format"] == 2 else arm["distinct"] / facts["data"]["sizes"]["test"]
 
 
+def counted_attacker(study: Row, arm: Row) -> str:
+    """The study's `leakage` attacker, unless the Viewer beats it on dev. The earlier one wins a tie."""
+    attacks = {name: attack["dev_psnr"] for name, attack in arm["attacks"].items() if attack["role"] == "attack"}
+    if study["leakage"] in attacks:
+        attacks = {name: psnr for name, psnr in attacks.items() if name in (study["leakage"], "Viewer")}
+    return max(attacks, key=lambda name: attacks[name])
+
+
+def attack_failed(study: Row, facts: Row, scores: Scores, name: str) -> int:
+    arm = facts["arms"][name]
+    psnr = scores[f"{name}/{counted_attacker(study, arm)}/psnr"].mean()
+    near_floor = any(psnr < scores[f"{floor}/floor/psnr"].mean() + 0.1 for floor in ("F0", "FY"))
+    return int(near_floor and arm["mean_bits"] > 64 and arm["distinct"] / facts["data"]["sizes"]["test"] > 0.9)
+
+
 def arm_rows(study: Row, seed: int, facts: Row, scores: Scores) -> Iterator[Row]:
     rows = [
-        {"arm": floor, "attacker": "floor", "role": "floor", "bits": bits}
+        {"arm": floor, "attacker": "floor", "role": "floor", "bits": bits, "counted": True}
         for floor, bits in (("F0", 0), ("FY", math.ceil(math.log2(len(facts["data"]["classes"])))))
     ]
     for name, arm in facts["arms"].items():
         row = {key: arm[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
         row |= {"arm": name, "format": arm["options"], "linkage": linkage(study, facts, name)}
         row |= {"accuracy": scores[f"{name}/correct"].mean(), "nll": scores[f"{name}/nll"].mean()}
+        row |= {key: arm[key] for key in arm.keys() & {"mean_bits", "client_ms"}}
         for attacker, attack in arm["attacks"].items():
-            rows.append(row | {"attacker": attacker} | {key: attack[key] for key in ("role", "pairs", "dev_psnr")})
+            row |= {"attacker": attacker, "counted": attacker == counted_attacker(study, arm)}
+            if "secrets" in facts:
+                row |= {"ceiling": arm["ceiling"], "attack_failed": attack_failed(study, facts, scores, name)}
+            rows.append(row | {key: attack[key] for key in ("role", "pairs", "dev_psnr")})
     for row in rows:
         psnr, ssim = (scores[f"{row['arm']}/{row['attacker']}/{score}"] for score in ("psnr", "ssim"))
-        row |= {"seed": seed, "counted": row["attacker"] in ("floor", study["leakage"])}
+        row["seed"] = seed
+        if "secrets" in facts:
+            row["pooled_psnr"] = -10 * math.log10(np.mean(0.1 ** (psnr / 10)))
+            row["tail"] = np.mean(psnr > scores["FY/floor/psnr"] + 2)
         row |= {"psnr": psnr.mean(), "ssim": ssim.mean(), "excess": psnr.mean() - scores["FY/floor/psnr"].mean()}
         yield row | {"explained": 1 - np.mean(0.1 ** (psnr / 10)) / np.mean(0.1 ** (scores["F0/floor/psnr"] / 10))}
 
 
 def summary_row(arms: list[Row], name: str) -> Row:
     rows = [row for row in arms if row["arm"] == name and row["counted"]]
-    numbers = rows[0].keys() - {"seed", "arm", "attacker", "role", "counted", "format"}
-    means = {key: np.mean([row[key] for row in rows]) for key in numbers}
-    return means | {"arm": name, "attacker": rows[0]["attacker"], "seed_count": len(rows)}
+    numbers = set().union(*rows) - {"seed", "arm", "attacker", "role", "counted", "format", "ceiling"}
+    means = {key: np.mean([row[key] for row in rows if key in row]) for key in numbers}
+    if all(row.get("ceiling") is not None for row in rows):
+        means["ceiling"] = np.mean([row["ceiling"] for row in rows])
+    attackers = ", ".join(dict.fromkeys(row["attacker"] for row in rows))
+    return means | {"arm": name, "attacker": attackers, "seed_count": len(rows)}
 
 
 def limit(study: Row, attack: Row) -> float:
@@ -77,22 +102,31 @@ def limit(study: Row, attack: Row) -> float:
     return 0.2 + (attack["chance"] if study["format"] == 2 and study["protocol"] != "published" else 0)
 
 
-def checks(study: Row, seeds: list[Row]) -> dict[str, bool]:
+def checks(study: Row, seeds: list[Row], rows: list[Row]) -> dict[str, str]:
+    """The result of each check, given the facts of each seed and the rows of arms.csv."""
     arms = [(name, arm, facts["dev"]) for facts in seeds for name, arm in facts["arms"].items()]
     attacks = [(name, a, dev) for name, arm, dev in arms for a in arm["attacks"].values()]
     label = [(a, dev) for name, a, dev in attacks if (name, a["role"]) == (study["label_arm"], "attack")]
     shuffled = [(a, dev) for _, a, dev in attacks if a["role"] == "shuffled"]
-    streams = [(stream, arm["bits"]) for _, arm, _ in arms for stream in arm["wire"].values()]
+    longest = [(stream, stream["count"] * arm["bits"]) for _, arm, _ in arms for stream in arm["wire"].values()]
+    streams = [(stream, min(bits, stream.get("bits", bits))) for stream, bits in longest]
     losses = [(unit or {}).get("loss") for facts in seeds for unit in facts["units"].values()]
     lowest, needed = min(facts["dev"]["network_accuracy"] for facts in seeds), study["min_dev_accuracy"]
-    return {
-        "V1": bool(label) and all(dev["closed_form"] - a["dev_psnr"] <= limit(study, a) for a, dev in label),
+    held = {
+        "V1": all(dev["closed_form"] - a["dev_psnr"] <= limit(study, a) for a, dev in label),
         "V2": bool(shuffled) and all(a["dev_psnr"] - dev["F0"] <= limit(study, a) for a, dev in shuffled),
         "V3": all(arm["client_later"] == [arm["client_frozen"]] for _, arm, _ in arms),
-        "V4": all(s["sent"] == s["received"] and s["bytes"] == math.ceil(s["count"] * b / 8) for s, b in streams),
+        "V4": all(s["sent"] == s["received"] and s["bytes"] == math.ceil(b / 8) for s, b in streams),
         "V5": all(np.isfinite(np.array(loss, dtype=float)).all() for loss in losses),  # null becomes NaN
         "V6": lowest > max(f["dev"]["commonest_class"] for f in seeds) if needed is None else lowest >= needed,
     }
+    results = {check: "passed" if holds else "failed" for check, holds in held.items()}
+    if not label:
+        results["V1"] = "not run"
+    if any("secrets" in facts for facts in seeds):
+        over = [row["pooled_psnr"] > row["ceiling"] + 0.01 for row in rows if row.get("ceiling") is not None]
+        results["V7"] = "failed" if any(over) else "passed" if over else "not run"
+    return results
 
 
 def t_quantile(freedom: int) -> float:
@@ -165,42 +199,44 @@ def beyond(d: Row, margin: float) -> bool:
     return bool(d["mean"] / margin >= 1 and all(value * margin > 0 for value in (d["low"], d["high"], *d["seeds"])))
 
 
-def sealed_rule(accuracy: Row, leak: Row, margin: float = 0.5) -> tuple[str, str, str]:
+def sealed_rule(accuracy: Row, leak: Row, failed: bool, margin: float = 0.5) -> tuple[str, str, str]:
     """The reading of each axis, and the outcome."""
     a = "+" * bool(accuracy["low"] > -1) + "-" * beyond(accuracy, -1)
     b = "+" * beyond(leak, margin) + "-" * beyond(leak, -margin)
     b += "=" * bool(-margin < leak["low"] and leak["high"] < margin)
-    a, b = (signs if len(signs) == 1 else "?" for signs in (a, b))
+    a, b = (signs if len(signs) == 1 else "?" for signs in (a, "" if failed else b))
     return f"A{a}", f"L{b}", {"++": "S", "+=": "E", "+-": "X", "-+": "T", "-=": "A", "--": "A"}.get(a + b, "U")
 
 
-def replication_rule(leak: Row) -> str:
+def replication_rule(leak: Row, failed: bool) -> str:
+    if failed:
+        return "R3"
     if leak["low"] > 0:
         return "R1" if leak["mean"] >= 0.5 else "R2"
     return "R4" if leak["high"] < 0 else "R3"
 
 
-def conclusions(study: Row, found: dict[tuple[str, str, str], Row], valid: bool) -> tuple[Row, Row]:
-    """The one row of readings.csv, and the verdict."""
+def conclusions(study: Row, found: dict[tuple[str, str, str], Row], valid: bool, failed: bool) -> tuple[Row, Row]:
+    """The one row of readings.csv, and the verdict. `failed` is whether the attack on either arm did."""
     kind = study["interval"] if len(study["seeds"]) > 1 else "images"
     accuracy, nll = (found[metric, "", kind] for metric in ("accuracy", "nll"))
     leak, ssim = (found[metric, "counted", kind] for metric in ("leak", "ssim"))
-    on_accuracy, on_leak, case = sealed_rule(accuracy, leak)
+    on_accuracy, on_leak, case = sealed_rule(accuracy, leak, failed)
     both = dict(zip(("first", "second"), study["primary"], strict=True))
     both |= {"d_accuracy": accuracy["mean"], "d_leak": leak["mean"]}
     reading = both | {"d_nll": nll["mean"], "d_ssim": ssim["mean"], "wins_on_nll": beyond(nll, 0.02), "outcome": case}
-    reading["ssim_outcome"] = sealed_rule(accuracy, ssim, 0.02)[2]
+    reading["ssim_outcome"] = sealed_rule(accuracy, ssim, failed, 0.02)[2]
     reading["db_per_point"] = -leak["mean"] / accuracy["mean"] if case == "T" else None
 
     verdict = both | {"study": study["name"], "rule": "replication", "interval": kind, "valid": valid}
     verdict |= {"accuracy_reading": on_accuracy, "leak_reading": on_leak}
-    verdict["outcome"] = replication_rule(leak) if valid else "void"
+    verdict["outcome"] = replication_rule(leak, failed) if valid else "void"
     for key, d in (("d_accuracy", accuracy), ("d_leak", leak)):
         verdict |= {f"{key}_ci": [d["low"], d["high"]], f"{key}_seeds": d["seeds"]}
     for (metric, attacker, each), d in found.items():
         if valid and (metric, attacker) == ("leak", "counted"):
-            verdict[f"outcomes.sealed.{each}"] = sealed_rule(found["accuracy", "", each], d)[2]
-            verdict[f"outcomes.replication.{each}"] = replication_rule(d)
+            verdict[f"outcomes.sealed.{each}"] = sealed_rule(found["accuracy", "", each], d, failed)[2]
+            verdict[f"outcomes.replication.{each}"] = replication_rule(d, failed)
     counted, others = leak["seeds"][0], [found["leak", name, "images"]["seeds"][0] for name in study["attackers"]]
     dependent = any(other * counted < 0 or abs(other - counted) > 1 for other in others)
     return reading, verdict | {"decoder_dependent": dependent if len(others) > 1 else None}
@@ -260,6 +296,8 @@ def audit(record: Path) -> Findings:
     yield from compare_hashes(sealed)
     facts = [read_json(record / f"scores/seed-{seed}.json") for seed in study["seeds"]]
     scores = [read_scores(record, seed) for seed in study["seeds"]]
+    if study.get("secrets") or any(known.get("secrets") for known in facts):
+        raise ValueError("this audit does not recompute secrets")
     earlier = [read_scores(sealed, seed) for seed in read_json(sealed / "study.json")["seeds"]]
     first, second = study["primary"]
     for seed, known in zip(study["seeds"], facts, strict=True):
@@ -270,33 +308,44 @@ def audit(record: Path) -> Findings:
     def gap(key: str, seeds: list[Scores] = scores) -> np.ndarray:
         return np.array([seed[f"{second}/{key}"] - seed[f"{first}/{key}"] for seed in seeds])
 
+    def under_counted(arm: str, score: str) -> np.ndarray:
+        attackers = [counted_attacker(study, known["arms"][arm]) for known in facts]
+        return np.array([seed[f"{arm}/{name}/{score}"] for seed, name in zip(scores, attackers, strict=True)])
+
     tables = {("accuracy", ""): -100 * gap("correct"), ("nll", ""): gap("nll")}
     tables |= {("leak", name): gap(f"{name}/psnr") for name in study["attackers"]}
-    tables["leak", "counted"], tables["ssim", "counted"] = (gap(f"{study['leakage']}/{s}") for s in ("psnr", "ssim"))
+    for metric, score in (("leak", "psnr"), ("ssim", "ssim")):
+        tables[metric, "counted"] = under_counted(second, score) - under_counted(first, score)
     tables["leak", f"{pooled} pooled"] = gap(f"{pooled}/psnr", earlier + scores)
     groups = scores[0].get("groups")
     if not all(np.array_equal(seed.get("groups"), groups) for seed in scores):
         raise ValueError("groups differs between the seeds")
-    found, held = estimates(tables, groups, study["format"]), checks(study, facts)
-    reading, verdict = conclusions(study, found, all(held.values()))
-
     arms = [row for seed in zip(study["seeds"], facts, scores, strict=True) for row in arm_rows(study, *seed)]
+    summary = {arm: summary_row(arms, arm) for arm in dict.fromkeys(row["arm"] for row in arms)}
+    failed = any(summary[arm].get("attack_failed", 0) >= 0.5 for arm in (first, second))
+    found, results = estimates(tables, groups, study["format"]), checks(study, facts, arms)
+    reading, verdict = conclusions(study, found, "failed" not in results.values(), failed)
+
     columns = ("first", "second", "metric", "attacker", "interval")
     comparisons = [dict(zip(columns, (first, second, *key), strict=True)) | row for key, row in found.items()]
-    results = [{"check": check, "result": "passed" if holds else "failed"} for check, holds in held.items()]
-    for name, keys, rows in (
+    files = (
         ("arms.csv", ("seed", "arm", "attacker"), arms),
-        ("tables/summary.csv", ("arm",), [summary_row(arms, arm) for arm in dict.fromkeys(r["arm"] for r in arms)]),
+        ("tables/summary.csv", ("arm",), list(summary.values())),
         ("tables/probes.csv", ("seed", "arm"), []),
-        ("tables/checks.csv", ("check",), results),
+        ("tables/checks.csv", ("check",), [{"check": check, "result": said} for check, said in results.items()]),
         ("tables/comparisons.csv", columns, comparisons),
         ("readings.csv", ("first", "second"), [reading]),
-    ):
+    )
+    for name, keys, rows in files:
         yield from compare_table(record / name, keys, rows)
+    extra = set(record.glob("tables/*.csv")) - {record / name for name, _, _ in files}
+    yield from (f"{path.name}: extra table" for path in sorted(extra))
     shown = read_json(record / "verdict.json")
     for rule, outcomes in (shown.pop("outcomes") or {}).items():
         shown |= {f"outcomes.{rule}.{kind}": outcome for kind, outcome in (outcomes or {}).items()}
     yield from compare("verdict.json", shown, verdict)
+    if verdict["valid"] and failed != ("attack failed" in shown["sentence"]):
+        yield f"verdict.json: sentence does not fit an attack that {'failed' if failed else 'did not fail'}"
 
 
 def main() -> int:

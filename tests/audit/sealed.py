@@ -37,6 +37,7 @@ class Seed:
         self.arms: dict[str, Row] = self.facts["arms"]
         self.images: int = self.facts["data"]["sizes"]["test"]
         self.scores = read_scores(record / f"scores/seed-{number}.npz")
+        self.has_ceilings = "secrets" in self.facts  # and with them pooled PSNR, the tail, failed attacks and V7
 
     def score(self, *names: str) -> np.ndarray:
         key = "/".join(names)
@@ -53,7 +54,15 @@ class Seed:
 
     def counted(self, arm: str, leakage: str) -> str | None:
         attacks = self.attacks(arm)
-        return leakage if leakage in attacks else max(attacks, key=attacks.__getitem__, default=None)
+        rivals = [name for name in attacks if leakage not in attacks or name in (leakage, "Viewer")]
+        return max(rivals, key=attacks.__getitem__, default=None)
+
+    def attack_failed(self, arm: str, leakage: str) -> bool:
+        facts, attacker = self.arms[arm], self.counted(arm, leakage)
+        if attacker is None or facts["mean_bits"] <= 64 or 10 * facts["distinct"] <= 9 * self.images:
+            return False
+        floor = max(self.score(name, "floor", "psnr").mean() for name in ("F0", "FY"))
+        return bool(self.score(arm, attacker, "psnr").mean() < floor + 0.1)
 
 
 @dataclass
@@ -108,10 +117,12 @@ def redrawn(study: Row, seed: Seed, arm: str, attacker: str, role: str) -> Row:
     error, floor_error = (np.mean(10 ** (-values / 10)) for values in (psnr, seed.score("F0", "floor", "psnr")))
     row = {"attacker": attacker, "role": role, "psnr": psnr.mean(), "ssim": seed.score(arm, attacker, "ssim").mean()}
     row |= {"excess": psnr.mean() - seed.score("FY", "floor", "psnr").mean(), "explained": 1 - error / floor_error}
+    if seed.has_ceilings:
+        row |= {"pooled_psnr": -10 * np.log10(error), "tail": np.mean(psnr - seed.score("FY", "floor", "psnr") > 2)}
     if role in ("attack", "floor") and study["rank"]:
         rank = seed.score(arm, attacker, "rank")
         row |= {"median_rank": np.median(rank), "ranked_first": np.mean(rank == 1)}
-    if role in ("attack", "floor") and study["judge_epochs"]:
+    if role in ("attack", "floor") and (study.get("judge") or study["judge_epochs"]):
         row["feature_distance"] = seed.score(arm, attacker, "feature_distance").mean()
     return row
 
@@ -122,6 +133,9 @@ def arm_rows(study: Row, seed: Seed) -> Iterator[Row]:
         row = {"seed": seed.number, "arm": arm, "format": facts["options"], "linkage": linkage}
         row |= {"accuracy": seed.score(arm, "correct").mean(), "nll": seed.score(arm, "nll").mean()}
         row |= {key: facts[key] for key in ("bits", "temperature", "client_macs", "server_macs")}
+        row |= {key: facts[key] for key in ("mean_bits", "client_ms") if key in facts}
+        if seed.has_ceilings:
+            row |= {"ceiling": facts["ceiling"], "attack_failed": int(seed.attack_failed(arm, study["leakage"]))}
         if not facts["attacks"]:
             yield row | {"attacker": "", "counted": True}
         for name, attack in facts["attacks"].items():
@@ -137,6 +151,11 @@ def arm_rows(study: Row, seed: Seed) -> Iterator[Row]:
         yield row | redrawn(study, seed, floor, "floor", "floor")
 
 
+def mean_ceiling(rows: list[Row]) -> float | None:
+    ceilings = [row.get("ceiling") for row in rows]
+    return None if None in ceilings else float(np.mean(ceilings))
+
+
 def summary_rows(arms: list[Row]) -> Iterator[Row]:
     for arm in dict.fromkeys(row["arm"] for row in arms):
         rows = [row for row in arms if row["arm"] == arm and row["counted"]]
@@ -144,6 +163,7 @@ def summary_rows(arms: list[Row]) -> Iterator[Row]:
         columns = {key for row in rows for key, value in row.items() if value is not None}
         columns -= {"seed", "arm", "attacker", "role", "counted", "format"}
         means = {key: np.mean([row[key] for row in rows if row.get(key) is not None]) for key in columns}
+        means["ceiling"] = mean_ceiling(rows)
         yield {"arm": arm, "attacker": ", ".join(attackers), "seed_count": len(rows)} | means
 
 
@@ -171,7 +191,16 @@ def limited(study: Row, seed: Seed, arm: str, role: str) -> Iterator[tuple[float
         yield psnr, 0.2 if study["protocol"] == "published" else 0.2 + seed.arms[arm]["attacks"][name]["chance"]
 
 
-def check_rows(study: Row, seeds: list[Seed]) -> list[Row]:
+def lossless(stream: Row, longest: int) -> bool:
+    bits = min(stream["count"] * longest, stream.get("bits", math.inf))
+    return stream["sent"] == stream["received"] and stream["bytes"] == (bits + 7) // 8
+
+
+def under_ceilings(rows: list[Row], column: str, slack: float) -> list[bool]:
+    return [row[column] <= row["ceiling"] + slack for row in rows if column in row and row.get("ceiling") is not None]
+
+
+def check_rows(study: Row, seeds: list[Seed], results: list[Row], secrets: list[Row]) -> list[Row]:
     arms = [facts for seed in seeds for facts in seed.arms.values()]
     label, shuffled = [], []
     for s in seeds:
@@ -185,10 +214,13 @@ def check_rows(study: Row, seeds: list[Seed]) -> list[Row]:
         "V1": all(label) if label else None,
         "V2": bool(shuffled) and all(shuffled),
         "V3": all(set(arm["client_later"]) == {arm["client_frozen"]} for arm in arms),
-        "V4": all(s["sent"] == s["received"] and s["bytes"] == (s["count"] * bits + 7) // 8 for s, bits in streams),
+        "V4": all(lossless(stream, bits) for stream, bits in streams),
         "V5": len(seeds) == len(study["seeds"]) and all(finished(u) for s in seeds for u in s.facts["units"].values()),
         "V6": lowest > commonest if needed is None else lowest >= needed,
     }
+    if any(seed.has_ceilings for seed in seeds):
+        bounded = under_ceilings(results, "pooled_psnr", 0.01) + under_ceilings(secrets, "accuracy", 1e-9)
+        holds["V7"] = all(bounded) if bounded else None
     words = {True: "passed", False: "failed", None: "not run"}
     return [{"check": check, "result": words[held]} for check, held in holds.items()]
 
@@ -296,6 +328,82 @@ def comparison_rows(pair: tuple[str, str], found: Differences) -> Iterator[Row]:
             yield row | {"interval": interval, "mean": d.mean, "low": low, "high": high, "seeds": d.seeds}
 
 
+# Secrets
+
+
+class Secret:
+    """One secret in one seed, with each image's number for balanced accuracy under every arm and `FY`."""
+
+    def __init__(self, seed: Seed, place: int, name: str) -> None:
+        self.seed, self.name, self.facts = seed, name, seed.facts["secrets"][name]
+        self.prefix = f"secrets/{place}/"
+        self.values = self.array("values")
+        if np.any(np.diff(self.values) < 0):
+            raise ValueError(f"{self.prefix}values in seed {seed.number} is not sorted")
+        if self.facts["arms"].keys() != seed.arms.keys():
+            raise ValueError(f"the secret {name} in seed {seed.number} does not have that seed's arms")
+        if (self.prefix + "groups" in seed.scores) != ("groups" in seed.scores):
+            raise ValueError(f"seed {seed.number} has only one of groups and {self.prefix}groups")
+        self.groups = self.array("groups") if "groups" in seed.scores else None
+        self.chance = 1 / len(np.unique(self.values))
+        self.numbers = {arm: self.balanced(self.array(f"{arm}/correct")) for arm in [*seed.arms, "FY"]}
+
+    def array(self, name: str) -> np.ndarray:
+        key, usable = self.prefix + name, self.seed.images - self.facts["empty"] - self.facts["unseen"]
+        if key not in self.seed.scores:
+            raise ValueError(f"seed {self.seed.number} has no scores for {key}")
+        if usable < 1 or self.seed.scores[key].shape != (usable,):
+            raise ValueError(f"{key} in seed {self.seed.number} does not have one value for each usable test image")
+        return self.seed.scores[key]
+
+    def balanced(self, correct: np.ndarray) -> np.ndarray:
+        _, index, sizes = np.unique(self.values, return_inverse=True, return_counts=True)
+        right = np.bincount(index, weights=correct) / sizes
+        return right.mean() + (correct - right[index]) * len(correct) / (len(sizes) * sizes[index])
+
+
+def secret_figures(secrets: list[Secret], arm: str, interval: str) -> Row:
+    """The seven figures of one secret and arm over these seeds."""
+    alike = all(np.array_equal(secret.values, secrets[0].values) for secret in secrets)
+    read, baseline = (
+        np.array([secret.numbers[name] if alike else [secret.numbers[name].mean()] for secret in secrets])
+        for name in (arm, "FY")
+    )
+    accuracy, gain = Difference(read), Difference(read - baseline)
+    if not alike:
+        interval, accuracy.bounds, gain.bounds = "student", t_intervals(accuracy.table), t_intervals(gain.table)
+    elif all(np.array_equal(secret.groups, secrets[0].groups) for secret in secrets):
+        add_intervals([accuracy, gain], secrets[0].groups, widen=True)
+    else:
+        raise ValueError(f"the seeds have the same values of the secret {secrets[0].name}, but not the same groups")
+    (low, high), (gain_low, gain_high) = np.clip(accuracy.under(interval), 0, 1), gain.under(interval)
+    row = {"accuracy": accuracy.mean, "low": low, "high": high, "baseline": baseline.mean()}
+    return row | {"gain": gain.mean, "gain_low": gain_low, "gain_high": gain_high}
+
+
+def secret_tables(study: Row, seeds: list[Seed]) -> tuple[list[Row], list[Row]]:
+    """The rows of secrets.csv and of secrets_summary.csv."""
+    names, rows, summary = list(study.get("secrets") or ()), [], []
+    for seed in seeds:
+        if set(seed.facts.get("secrets", ())) != set(names):
+            raise ValueError(f"the facts of seed {seed.number} do not have the study's secrets")
+    for place, name in enumerate(names):
+        secrets = [Secret(seed, place, name) for seed in seeds]
+        for arm in dict.fromkeys(arm for seed in seeds for arm in seed.arms):
+            having, own = [secret for secret in secrets if arm in secret.seed.arms], []
+            for secret in having:
+                row = {"seed": secret.seed.number, "secret": name, "arm": arm}
+                row |= {"chance": secret.chance, "images": len(secret.values)}
+                row |= {key: secret.facts[key] for key in ("kind", "empty", "unseen")}
+                row |= {key: secret.facts["arms"][arm][key] for key in ("probe", "ceiling")}
+                own.append(row | secret_figures([secret], arm, "images"))
+            means = {key: np.mean([row[key] for row in own]) for key in ("chance", "empty", "unseen")}
+            means |= {"secret": name, "arm": arm, "ceiling": mean_ceiling(own)}
+            summary.append(means | secret_figures(having, arm, study["interval"]))
+            rows += own
+    return rows, summary
+
+
 # Rules
 
 
@@ -331,22 +439,27 @@ def replication_rule(found: Differences, interval: str) -> str:
     return "R4" if high < 0 else "R3"
 
 
-def reading_row(pair: tuple[str, str], found: Differences, interval: str) -> Row:
+def reading_row(pair: tuple[str, str], found: Differences, interval: str, failed: set[str]) -> Row:
     row: Row = {"first": pair[0], "second": pair[1], "wins_on_nll": clearly(1, found["nll", ""], interval, 0.02)}
     row |= {f"d_{metric}": d.mean for (metric, attacker), d in found.items() if attacker in ("", "counted")}
     if "d_leak" in row:
         row |= {"outcome": sealed_rule(found, interval), "ssim_outcome": sealed_rule(found, interval, "ssim", 0.02)}
+        if failed.intersection(pair):
+            row |= {"outcome": "U", "ssim_outcome": "U"}
         row["db_per_point"] = -row["d_leak"] / row["d_accuracy"] if row["outcome"] == "T" else None
     return row
 
 
-def verdict_row(study: Row, first_seed: Seed, found: Differences, valid: bool) -> Row:
+def verdict_row(study: Row, first_seed: Seed, found: Differences, valid: bool, attack_failed: bool) -> Row:
     rules = {"sealed": sealed_rule, "replication": replication_rule}
+    if attack_failed:
+        rules = {"sealed": lambda *_: "U", "replication": lambda *_: "R3"}
     (first, second), accuracy, leak = study["primary"], found["accuracy", ""], found["leak", "counted"]
     interval = study["interval"] if len(leak.table) > 1 else "images"
     row = {"study": study["name"], "first": first, "second": second, "rule": study["rule"], "interval": interval}
     row |= {"valid": valid, "outcome": rules[study["rule"]](found, interval) if valid else "void"}
-    row |= {"accuracy_reading": accuracy_reading(accuracy, interval), "leak_reading": leak_reading(leak, interval)}
+    row["accuracy_reading"] = accuracy_reading(accuracy, interval)
+    row["leak_reading"] = "L?" if attack_failed else leak_reading(leak, interval)
     for key, d in (("d_accuracy", accuracy), ("d_leak", leak)):
         row |= {key: d.mean, f"{key}_ci": d.under(interval), f"{key}_seeds": d.seeds}
     if valid:
@@ -438,7 +551,10 @@ class Audit:
         # Only a void record may lack a seed, and then V5 must say so.
         there = [n for n in study["seeds"] if verdict["valid"] or (self.record / f"scores/seed-{n}.json").exists()]
         seeds = [Seed(self.record, number) for number in there]
-        arms, checks = [row for seed in seeds for row in arm_rows(study, seed)], check_rows(study, seeds)
+        arms = [row for seed in seeds for row in arm_rows(study, seed)]
+        summary, (secrets, secrets_summary) = list(summary_rows(arms)), secret_tables(study, seeds)
+        checks = check_rows(study, seeds, arms, secrets)
+        failed = {row["arm"] for row in summary if row.get("attack_failed", 0) >= 0.5}
         for (number, arm), linkage in {(r["seed"], r["arm"]): r["linkage"] for r in arms if "linkage" in r}.items():
             if not 0 <= linkage <= 1:
                 self.fault(f"scores/seed-{number}.json: linkage of {arm} is {linkage}, outside 0..1")
@@ -446,23 +562,27 @@ class Audit:
         everything = [d for found in pairs.values() for d in found.values()]
         add_intervals(everything, shared_groups(seeds), widen=study["format"] == 2)
         comparisons = [row for pair, found in pairs.items() for row in comparison_rows(pair, found)]
-        readings = [reading_row(pair, found, study["interval"]) for pair, found in pairs.items() if found]
+        readings = [reading_row(pair, found, study["interval"], failed) for pair, found in pairs.items() if found]
         tables = {
             "arms.csv": (["seed", "arm", "attacker"], arms),
-            "tables/summary.csv": (["arm"], list(summary_rows(arms))),
+            "tables/summary.csv": (["arm"], summary),
             "tables/probes.csv": (["seed", "arm"], [row for seed in seeds for row in probe_rows(study, seed)]),
             "tables/checks.csv": (["check"], checks),
             "tables/comparisons.csv": (["first", "second", "metric", "attacker", "interval"], comparisons),
             "readings.csv": (["first", "second"], readings),
         }
+        if study.get("secrets"):
+            tables["tables/secrets.csv"] = (["seed", "secret", "arm"], secrets)
+            tables["tables/secrets_summary.csv"] = (["secret", "arm"], secrets_summary)
         for name, (keys, rows) in tables.items():
             self.table(name, keys, rows)
         for name in sorted({f"tables/{path.name}" for path in self.record.glob("tables/*.csv")} - tables.keys()):
             self.fault(f"{name}: extra table")
         valid = all(check["result"] != "failed" for check in checks)
-        self.row(
-            "verdict.json", flattened(verdict), verdict_row(study, seeds[0], pairs[tuple(study["primary"])], valid)
-        )
+        primary, attack_failed = pairs[tuple(study["primary"])], not failed.isdisjoint(study["primary"])
+        self.row("verdict.json", flattened(verdict), verdict_row(study, seeds[0], primary, valid, attack_failed))
+        if valid and ("attack failed" in verdict["sentence"]) != attack_failed:
+            self.fault(f"verdict.json: sentence {'must' if attack_failed else 'must not'} say that the attack failed")
 
 
 def main() -> int:
