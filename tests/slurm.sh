@@ -58,6 +58,8 @@ timeout 900 equalbits run study.yml --out cluster --cores 2 --executor slurm --s
     --slurm-init-seconds-before-status-checks 3 --seconds-between-status-checks 3
 jobs=$(squeue --noheader --states COMPLETED | wc -l)
 equalbits run study.yml --out local --cores 2 >/dev/null
-cmp cluster/arms.csv local/arms.csv
+python -c 'import pandas, sys
+ours, theirs = (pandas.read_csv(f"{run}/arms.csv").drop(columns="client_ms") for run in ("cluster", "local"))
+sys.exit(not ours.equals(theirs))'
 [ "$jobs" = 10 ] # four notebooks for each seed, and two for the study
 echo "Slurm ran $jobs jobs, and their numbers equal a local run's."

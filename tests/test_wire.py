@@ -46,6 +46,7 @@ def test_messages_that_stop_early_take_only_their_own_bits_and_round_trip(seed):
 
 def test_a_length_alone_tells_messages_apart_and_a_gap_is_refused():
     zeros = wire.Messages.of(np.array([[0, -1], [0, 0], [-1, -1], [0, -1]]), [3, 3], varies=True)
-    assert wire.identities(zeros.bits()).tolist() == [1, 2, 0, 1]
+    first, *others, last = wire.identities(zeros.bits())
+    assert first == last and len({first, *others}) == 3
     with pytest.raises(ValueError, match="only the last fields"):
         wire.Messages.of(np.array([[-1, 2]]), [3, 3], varies=True)

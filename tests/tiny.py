@@ -7,6 +7,7 @@ from unittest import mock
 
 import nbformat
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 
 from equalbits import paths
@@ -29,14 +30,15 @@ def images(classes=10, each=12, seed=0):
 
 def save_images(path, **size):
     pictures, labels = images(**size)
-    np.savez(path, images=pictures, labels=labels)
+    np.savez(path, images=pictures, labels=labels, speaker=pictures[:, 0, 0, 0] // 64)
 
 
 def shrunk(name, data, seeds):
     """A bundled study with all its arms, attackers and rows, but one epoch of everything."""
     study = study_file.load(study_file.find(name))
     study.seeds, study.data, study.min_dev_accuracy = study.seeds[:seeds], str(data), 0
-    study.publish = "all"
+    study.publish, study.server_size = "all", 28
+    study.size = study.size and [66, 66]
     study.network.epochs, study.judge_epochs = 1, min(1, study.judge_epochs)
     for arm in study.arms.values():
         arm.training.epochs = min(1, arm.training.epochs)
@@ -86,6 +88,13 @@ def run_here(study):
     with here():
         workflow.execute(run, 1, [])
     return run
+
+
+def untimed(path):
+    """A file's text. A table loses its one measured column, which is the client's time."""
+    if "client_ms" not in (text := Path(path).read_text()).partition("\n")[0]:
+        return text
+    return pd.read_csv(path, dtype=str, keep_default_na=False).drop(columns="client_ms").to_csv()
 
 
 def examples(language, page="own-work"):

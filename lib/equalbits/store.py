@@ -23,8 +23,13 @@ def write(path: Path, key: str, arrays: Arrays, info: dict[str, Any]) -> Label:
     arrays = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
     label = json.loads(json.dumps({"key": key, "content": _content(arrays), "info": info}))
     metadata = {"label": json.dumps(label), "check": digest(label)}
+
+    def save(partial: Path) -> None:
+        safetensors.numpy.save_file(arrays, partial, metadata)
+        partial.chmod(path.parent.stat().st_mode & 0o666)  # it comes readable by its owner alone
+
     try:
-        files.write(path, lambda partial: safetensors.numpy.save_file(arrays, partial, metadata))
+        files.write(path, save)
     except safetensors.SafetensorError as error:
         raise OSError(f"{path}: {error}") from None
     return label

@@ -269,7 +269,7 @@ def test_everything_trains_under_bf16_and_still_answers_in_float32(monkeypatch):
     assert len(list(train([*jobs_of(built, network, splits), *(each.job() for each in attacks)], 1))) == 12
     for arm in built:
         arm.fit(state(arm.learned), splits)
-        assert arm.answer(arm.transmit(splits.dev.features))[0].dtype == np.float32
+        assert arm.answer(arm.transmit(splits.through(arm.front).dev.features))[0].dtype == np.float32
 
 
 @pytest.mark.parametrize("kind", TRAINED)

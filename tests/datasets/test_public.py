@@ -39,6 +39,16 @@ def test_flowers_are_split_by_photographer_and_credited(workshop, monkeypatch):
     assert data.credit(1).startswith("Photos, from the left: A - B (https://example.org/photos/p")
 
 
+def test_a_failed_download_says_how_to_give_a_copy_and_leaves_nothing(workshop, monkeypatch):
+    def stalled(address, timeout):
+        raise TimeoutError(f"timed out after {timeout}")
+
+    monkeypatch.setattr("urllib.request.urlopen", stalled)
+    with pytest.raises(Refusal, match=r"timed out after 60.*data flowers --from PATH"):
+        datasets.load("flowers")
+    assert [path.name for path in Path("cache").iterdir() if path.is_dir()] == []
+
+
 def test_a_recording_becomes_a_spectrogram_with_its_speaker(workshop, monkeypatch):
     Path("copy").mkdir()
     for row in range(40):

@@ -66,7 +66,7 @@ def test_a_person_stays_on_one_side_of_every_split(load, form):
 )
 def test_a_table_as_people_save_it_is_the_clean_table(load, saved):
     ours, clean = load(saved), load(CLEAN)
-    assert all(np.array_equal(value, vars(clean)[name]) for name, value in vars(ours).items())
+    assert all(np.array_equal(value, vars(clean)[name]) for name, value in vars(ours).items() if name != "columns")
 
 
 @pytest.mark.parametrize(

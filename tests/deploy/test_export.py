@@ -17,7 +17,7 @@ import tiny
 from equalbits import cli
 from equalbits.files import Refusal
 
-pytestmark = pytest.mark.export
+pytestmark = pytest.mark.slow
 STUDY = """
 seeds: 1
 data: images.npz

@@ -196,6 +196,7 @@ def test_the_kernels_keep_to_the_threads_that_pytorch_was_given():
     assert printed.split() == [b"1"]
 
 
+@pytest.mark.slow
 def test_kernels_cached_by_different_processes_work_together(tmp_path):
     """A run compiles the forward pass in its rehearsal, the backward pass in a notebook, and loads both later."""
     script = """

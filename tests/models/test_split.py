@@ -50,18 +50,27 @@ def test_every_codec_and_attacker_takes_its_sizes_from_the_model(make):
     images, labels = tiny.images(3, 4)
     split, network = Split(images[:, :20, :28].copy(), labels), device.place(make()).requires_grad_(False)
     splits, setup = arms.Splits.of(network.client, split, split), codecs.Setup(network, 16)
-    built = [arms.Arm(name, kind, {}, setup, TrainingSettings(epochs=1), 1) for name, kind in codecs.BUILT_IN.items()]
+    built = [
+        arms.Arm(
+            name, kind, {}, codecs.Setup(network, 400) if kind.sends_pictures else setup, TrainingSettings(epochs=1), 1
+        )
+        for name, kind in codecs.BUILT_IN.items()
+    ]
     built.append(
         arms.Arm(
             "map", codecs.Bottleneck, {"channels": 1, "size": 3}, setup, TrainingSettings(epochs=1, adversary=1), 1
         )
     )
     batches = arms.loader(built, network, split, mirror=False)
-    assert len(list(train([arm.job(splits, batches) for arm in built], 1))) == 8
+    assert len(list(train([arm.job(splits, batches) for arm in built if arm.trains], 1))) == 10
     for arm in built:
-        assert arm.fit(None, splits)["bits"] <= 16 and len(arm.codec.meanings()) == len(arm.codec.widths)
-    for arm, name in ((built[-1], "Decoder-S"), (built[-2], "Decoder-S"), (built[0], "MLP")):
-        pairs = Pairs(arm.received(arm.transmit(splits.dev.features)), device.resident(split.images))
+        assert arm.fit(None, splits)["bits"] <= arm.codec.setup.cap and len(arm.codec.meanings()) == len(
+            arm.codec.widths
+        )
+    named = {arm.name: arm for arm in built}
+    trials = [(arm, name) for arm in ("map", "MATCH", "SPARSE") for name in ("Decoder-S", "Decoder-XS", "Ridge")]
+    for arm, name in ((named[arm], name) for arm, name in [*trials, ("RAW", "MLP"), ("CASCADE", "Restorer")]):
+        pairs = Pairs(arm.received(arm.transmit(splits.through(arm.front).dev.features)), device.resident(split.images))
         settings = AttackSettings(name=name, attacker={"model": name, "epochs": 1})
         attack = Attack(name, attackers.BUILT_IN[name], settings, pairs, pairs, pairs.images, 1)
         assert list(train([attack.job()], 1)) and attack.redraw(pairs.messages).shape == split.images.shape

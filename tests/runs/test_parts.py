@@ -64,7 +64,7 @@ def test_merged_parts_give_the_tables_of_an_unbroken_run_with_nothing_else_at_ha
         Path(name).unlink()
     assert not Path("b/seed-5").exists() and not Path("a/seed-0").exists()
     assert cli.main(["merge", "b", "a/parts/seed-5", "a/parts", "--out", "joined"]) == 0
-    assert all(Path("joined", name).read_bytes() == Path("whole", name).read_bytes() for name in TABLES)
+    assert all(tiny.untimed(f"joined/{name}") == tiny.untimed(f"whole/{name}") for name in TABLES)
     assert equalbits("seal joined --to kept") == equalbits("seal whole --to unbroken") == 0
     kept, unbroken = (set(record.hashes(Path(name), Path(name).rglob("*"))) for name in ("kept", "unbroken"))
     assert kept == unbroken | {"seed-5/05_stats.ipynb", "seed-0/05_stats.ipynb"}
@@ -141,7 +141,7 @@ def test_an_interrupted_seed_leaves_a_part_that_another_machine_finishes(apart, 
     assert {path.parts[1] for path in carried} == {"client", "attackers"}
     assert all(Path("d", path).read_bytes() == Path("c", path).read_bytes() for path in carried)  # with their seconds
     assert equalbits("merge d b --out joined") == 0
-    assert Path("joined/arms.csv").read_bytes() == Path("whole/arms.csv").read_bytes()
+    assert tiny.untimed("joined/arms.csv") == tiny.untimed("whole/arms.csv")
 
 
 def test_seeds_do_not_wait_for_the_record_that_their_study_pools_with(apart, capsys):

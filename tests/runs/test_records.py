@@ -92,7 +92,14 @@ def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monke
     assert len(pooled["seeds"].iloc[0].split()) == 4
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if name not in ("sealed", "replication")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("flowers", "speakers")))
+        for name in STUDIES
+        if name not in ("sealed", "replication")
+    ],
+)
 def test_every_other_study_runs_and_passes_the_audit(workshop, name, monkeypatch):
     monkeypatch.setattr(tiny, "DRAWING", name == "matched")  # that one has every kind of figure
     folder = sealed_tiny(name, 2 if name == "quick" else 1)

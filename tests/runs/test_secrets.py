@@ -13,6 +13,7 @@ from equalbits.analysis import checks, tables, verdict
 from equalbits.study import Study
 
 OWN = """
+import hashlib
 import torch
 from equalbits.attackers import Attacker
 from equalbits.codecs import Codec
@@ -30,7 +31,8 @@ class Shade(Codec):
     def encode(self, images):
         if len(self.widths) == 1:
             return (images[:, :1, 0, 0] > 128).long()
-        return images.flatten(1).sum(1, keepdim=True) ** 2 * 7919 % 1000003 * torch.arange(1, 101) ** 3 % 1009 % 2
+        digests = [hashlib.shake_128(image.tobytes()).digest(100) for image in images.cpu().numpy()]
+        return torch.tensor([list(digest) for digest in digests]) % 2
 
     def decode(self, fields):
         return fields.float()

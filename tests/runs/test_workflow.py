@@ -174,7 +174,7 @@ def test_a_killed_and_an_interrupted_run_resume_to_the_numbers_of_an_unbroken_on
     assert equalbits_run(folder).returncode == 0
     assert kept.items() <= times(out, "*.safetensors").items()
     if "CPU" in files.read_json(out / "manifest.json")["device"]:
-        assert (out / "arms.csv").read_text() == (finished / "arms.csv").read_text()
+        assert tiny.untimed(out / "arms.csv") == tiny.untimed(finished / "arms.csv")
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ def while_training(finished, monkeypatch):
             "last words.*kernel died",
         ),
         (
-            "__import__('pathlib').Path.write_bytes = lambda path, data: open('/dev/full', 'wb', 0).write(data)",
+            "__import__('safetensors.numpy').numpy.save_file = lambda *_: open('/dev/full', 'wb', 0).write(b'1')",
             "No space",
         ),
     ],

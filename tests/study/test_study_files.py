@@ -86,7 +86,7 @@ def test_a_wrong_study_is_refused_in_one_line_before_any_training(workshop, caps
 def test_a_long_message_never_has_the_mlp_as_its_only_attacker_by_default(workshop):
     for study in (load(CLEAN), study_file.load(study_file.find("quick"))):
         names = [[attack.name for attack in study.attacks(99, "LAB", bits)] for bits in (64, 65)]
-        assert names == [["MLP"], ["MLP", "Decoder-S"]]
+        assert names == [["MLP", "Ridge"], ["MLP", "Ridge", "Decoder-S"]]
 
 
 def test_a_name_gives_the_head_that_it_names(workshop):

@@ -56,4 +56,4 @@ def test_planning_a_run_never_asks_for_the_gpu(workshop, monkeypatch):
     (workshop / "mine.yml").write_text("seeds: 1\ndata: images.npz\narms: [TOPK@16, LAB]")
     monkeypatch.setattr(device, "chosen", None)
     preflight.check(run := Run.of_file("mine.yml"))
-    assert len(preflight.units(run, [1])) == 6
+    assert len(preflight.units(run, [1])) == 8
