@@ -113,7 +113,7 @@ show.table(rows, "arm attacker role pairs epochs kept_epoch dev_psnr", name="dev
 # %% [markdown]
 # ## What the attacker draws
 #
-# Our image is on the left, beside dev images of other classes. Below them is the work of each arm's strongest attacker.
+# Our image is on the left, beside other dev images. Below them is the work of each arm's strongest attacker.
 
 # %% tags=["show"]
 strongest = rows.loc[rows[rows["role"] == "attack"].groupby("arm", sort=False)["dev_psnr"].idxmax()]

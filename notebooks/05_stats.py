@@ -99,7 +99,7 @@ def guess_secrets(plan, cache, saved, labels: np.ndarray) -> None:
                 [known(arm, *each) for each in sets.items()],
                 [plan.secret_values(name, s) for s in ("aux", "dev")],
             )
-            guesses, probe = read_secret(f"{name} read from {arm or 'FY'}", seen, values, plan.seed)
+            _, probe, guesses = read_secret(f"{name} read from {arm or 'FY'}", seen, values, plan.seed)
             yield (arm, name), {"guesses": guesses}, {"probe": probe}
 
     guess(plan.readings())

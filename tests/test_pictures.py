@@ -30,3 +30,11 @@ def test_a_message_opens_to_the_pixels_of_a_real_file_without_carrying_its_heade
     same = [file.tell() for file in files if file.getvalue().count(fields[2:].tobytes())]
     assert any(np.array_equal(Image.open(file), form.read(fields)) for file in files)
     assert same[0] - len(fields) == {"JPEG": 623, "WEBP": 20}[kind] and len(fields) > 900
+
+
+def test_a_jpeg_that_was_cut_short_is_found_out():
+    form = pictures.Jpeg(PHOTO.shape[:2], 3000, 40)
+    form.check(fields := form.write(PHOTO))
+    for kept in (5, 60, len(fields) - 3):
+        with pytest.raises(ValueError, match="cut short"):
+            form.check(fields[:kept])

@@ -60,6 +60,9 @@ class Format:
                 raise ValueError(f"its picture is {image.width}×{image.height}, which is larger than the images")
             return np.asarray(resized(np.asarray(image.convert("RGB")), self.size))
 
+    def check(self, fields: np.ndarray) -> None:
+        """Refuse a message that was cut short, where `read` would not."""
+
     def _compress(self, image: Image.Image, side: int, quality: int) -> bytes:
         raise NotImplementedError
 
@@ -97,6 +100,12 @@ class Jpeg(Format):
         "end marker are not sent."
     )
     least = 80
+
+    def check(self, fields: np.ndarray) -> None:
+        # libjpeg fills in a scan that ends early. A whole one opens the same whatever follows it.
+        first, second = (self.read(np.r_[fields, [filler] * 8]) for filler in (0x55, 0xDB))
+        if not np.array_equal(first, second):
+            raise ValueError("its picture is cut short")
 
     def _compress(self, image: Image.Image, side: int, quality: int) -> bytes:
         scan = _saved(image, "JPEG", quality=quality)[len(_jpeg_header(self.scaled(side), quality)) : -2]

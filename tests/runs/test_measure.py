@@ -2,6 +2,7 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -126,7 +127,7 @@ def test_numbers_maps_and_byte_strings_are_attacked_as_what_they_are(form, monke
     images = tiny.images(1, 600)[0].repeat(2, 2)[:, :24, :48]
     blocks, mixing = images[:, ::4, ::4] - 128.0, np.random.default_rng(0).normal(size=(3, 40)) / 3
     files = [row.tobytes() + bytes(n % 3) for n, row in enumerate(images[:, ::8, ::16])]
-    messages = {"floats": blocks[:, ::2, ::4].reshape(600, -1) / 1e4 + 7, "bytes": files}.get(form)
+    messages = {"floats": blocks[:, ::2, ::4].reshape(600, -1) / 1e9 + 7, "bytes": files}.get(form)
     if form == "npz with lengths":
         np.savez(tmp_path / "m.npz", images=images, messages=np.array(files), lengths=list(map(len, files)))
         images = tmp_path / "m.npz"
@@ -165,3 +166,15 @@ def test_secrets_are_read_beside_the_label_alone(leaky):
     found = equalbits.measure(images, bits, labels, secrets={"who": who, "same": labels}, attackers="Ridge")["secrets"]
     assert found["who"]["accuracy"] == 1 > 0.75 > found["who"]["baseline"] and found["who"]["empty"] > 0
     assert found["same"]["accuracy"] == found["same"]["baseline"] == 1
+
+
+def test_a_secret_is_read_from_opened_files_and_a_rare_one_gets_a_wide_interval(monkeypatch):
+    monkeypatch.setattr("equalbits.attackers.readers.STEPS", 10)
+    images = tiny.images(1, 200)[0]
+    people = pd.Categorical(np.digitize(images[:, 0, 0, 0], [128]) + 0.5)
+    secrets = {"who": people, "rare": np.arange(200) % 7 == 0}
+    found = equalbits.measure(images, [saved(x, "JPEG") for x in images], secrets=secrets, attackers="Opener")[
+        "secrets"
+    ]
+    assert found["who"]["accuracy"] > 0.85 and found["who"]["kind"] == "category"
+    assert found["who"]["accuracy_ci"][0] < 0.97 and np.diff(found["rare"]["accuracy_ci"]) > 0.2

@@ -120,10 +120,8 @@ def ceilings_hold(arms: pd.DataFrame, secrets: pd.DataFrame) -> Result:
 
 
 def failed_attacks(arms: list[str]) -> list[str]:
-    why = (
-        "its messages are long and nearly all differ, and nothing was found in them. That does not show that it is safe"
-    )
-    return [f"On {arm}, the attack failed: {why}." for arm in arms]
+    why = "the messages are long and nearly all differ, and next to nothing was redrawn from them"
+    return [f"On {arm}, the attack failed: {why}. That does not show that they are safe." for arm in arms]
 
 
 def failed_attackers(facts: Facts) -> list[str]:

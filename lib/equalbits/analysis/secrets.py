@@ -5,7 +5,7 @@ import pandas as pd
 
 from equalbits import intervals
 from equalbits.analysis.tables import SeedScores
-from equalbits.datasets.secrets import balanced
+from equalbits.datasets.secrets import balanced, unseen_spread
 from equalbits.study import Study
 
 
@@ -27,18 +27,34 @@ def _shares(seed: SeedScores, index: int, arm: str) -> np.ndarray:
     return intervals.by_group(balanced(seed[f"secrets/{index}/{arm}/correct"], values), groups)
 
 
-def _estimates(ours: np.ndarray, baseline: np.ndarray, kind: str) -> dict[str, float]:
-    """From (seeds, images) arrays: the accuracy, and its gain over the label alone, each with its interval."""
-    own, gain = intervals.interval(np.stack([ours, ours - baseline]), kind if len(ours) > 1 else "images")
-    found = {"accuracy": ours.mean(), "low": max(0, own[0]), "high": min(1, own[1]), "baseline": baseline.mean()}
-    return found | {"gain": (ours - baseline).mean(), "gain_low": gain[0], "gain_high": gain[1]}
+def _estimates(seeds: list[SeedScores], index: int, arm: str, kind: str) -> dict[str, float]:
+    """The accuracy over some seeds, and its gain over the label alone, each with its interval."""
+    values, sides = [seed[f"secrets/{index}/values"] for seed in seeds], (arm, "FY")
+    shares = [[_shares(seed, index, side) for seed in seeds] for side in sides]
+    if not all(np.array_equal(each, values[0]) for each in values):  # their rows do not match
+        shares, kind = [[each.mean(keepdims=True) for each in side] for side in shares], "student"
+    ours, baseline = map(np.stack, shares)
+    means, both = np.array([ours.mean(), (ours - baseline).mean()]), np.stack([ours, ours - baseline])
+    reach = intervals.interval(both, kind if len(seeds) > 1 else "images") - means[:, None]
+    own, other = (
+        np.mean(
+            [
+                unseen_spread(seed[f"secrets/{index}/{side}/correct"], each)
+                for seed, each in zip(seeds, values, strict=True)
+            ]
+        )
+        for side in sides
+    )
+    (low, high), gain = means[:, None] + np.hypot(reach, [[own], [max(own, other)]]) * [-1, 1]
+    found = {"accuracy": means[0], "low": max(0, low), "high": min(1, high), "baseline": baseline.mean()}
+    return found | {"gain": means[1], "gain_low": gain[0], "gain_high": gain[1]}
 
 
 def table(seeds: list[SeedScores]) -> pd.DataFrame:
     """A row for each seed, secret and arm."""
     rows = [
         {"seed": seed.facts["seed"], "arm": arm, "secret": name}
-        | _estimates(_shares(seed, index, arm)[None], _shares(seed, index, "FY")[None], "images")
+        | _estimates([seed], index, arm, "images")
         | {"chance": 1 / len(np.unique(seed[f"secrets/{index}/values"])), **facts["arms"][arm]}
         | {"kind": facts["kind"], "images": len(seed[f"secrets/{index}/values"])}
         | {key: facts[key] for key in ("empty", "unseen")}
@@ -50,19 +66,10 @@ def table(seeds: list[SeedScores]) -> pd.DataFrame:
 
 
 def summary(seeds: list[SeedScores], rows: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """A row for each secret and arm, over its seeds. Those that tested other images have only a t interval."""
+    """A row for each secret and arm, over its seeds."""
     found = []
     for (name, arm), own in rows.groupby(["secret", "arm"], sort=False) if len(rows) else ():
         index, used = [*study.secrets].index(str(name)), [seed for seed in seeds if arm in seed.facts["arms"]]
-        shares = [[_shares(seed, index, str(each)) for seed in used] for each in (arm, "FY")]
-        if alike := all(
-            np.array_equal(seed[f"secrets/{index}/values"], used[0][f"secrets/{index}/values"]) for seed in used
-        ):
-            ours, baseline = map(np.stack, shares)
-        else:
-            ours, baseline = (np.array([[each.mean()] for each in side]) for side in shares)
         means = own[["chance", "ceiling", "empty", "unseen"]].mean(skipna=False).to_dict()
-        found.append(
-            {"secret": name, "arm": arm} | _estimates(ours, baseline, study.interval if alike else "student") | means
-        )
+        found.append({"secret": name, "arm": arm} | _estimates(used, index, str(arm), study.interval) | means)
     return pd.DataFrame(found)

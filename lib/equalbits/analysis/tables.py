@@ -18,7 +18,7 @@ from equalbits.study.settings import FLOORS, SHORT_MESSAGE, VIEWER, Study
 COUNTED = "counted"  # in the attacker column: whichever attacker sets each arm's leakage
 TEXT = ("arm", "attacker", "first", "second", "seeds", "unit", "format", "detail", "secret")
 TAIL = 2.0  # dB above the label's floor, from which an image counts as given away
-NOTHING = 0.1  # dB above the floors
+NOTHING, LENGTH_ALONE = 0.1, 0.5  # dB above the floors; a length that varies tells a little, even of an encrypted file
 SAME_TIME = 0.25  # two latencies that differ by less than this share count as equal
 GRID = {"psnr": 64, "nll": 256, "ssim": 256, "feature_distance": 256}  # steps to a unit, for compact scores
 
@@ -53,7 +53,7 @@ class SeedScores:
     def failed(self, arm: str, leakage: str) -> bool:
         facts, floors = self.facts["arms"][arm], max(self[f"{floor}/floor/psnr"].mean() for floor in ("F0", "FY"))
         psnr = self[f"{arm}/{self.counted(arm, leakage)}/psnr"]
-        return attack_failed(facts["mean_bits"], facts["distinct"] / len(psnr), psnr.mean(), floors)
+        return attack_failed(facts["bits"], facts["mean_bits"], facts["distinct"] / len(psnr), psnr.mean() - floors)
 
     def compact(self) -> "SeedScores":
         """The scores on a coarse grid, which compresses well."""
@@ -98,9 +98,11 @@ def pooled(psnr: np.ndarray) -> float:
     return float(-10 * np.log10((10 ** (-psnr / 10)).mean()))
 
 
-def attack_failed(bits: float, distinct: float, psnr: float, floors: float) -> bool:
+def attack_failed(bits: int, mean_bits: float, distinct: float, gain: float) -> bool:
     """Long messages that nearly all differ could hold anything. To find nothing in them shows only a weak attack."""
-    return bool(bits > SHORT_MESSAGE and distinct > DISTINCT and psnr < floors + NOTHING)
+    return bool(
+        mean_bits > SHORT_MESSAGE and distinct > DISTINCT and gain < (LENGTH_ALONE if mean_bits < bits else NOTHING)
+    )
 
 
 def _picture_scores(seed: SeedScores, stem: str) -> dict[str, float]:

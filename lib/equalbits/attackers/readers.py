@@ -74,8 +74,8 @@ def _mlp(name: str, inputs: Tensor, values: Tensor, dev: tuple[Tensor, np.ndarra
     return model
 
 
-def read_secret(name: str, seen: list[Known], values: list[np.ndarray], seed: int) -> tuple[np.ndarray, str]:
-    """A guess for each test image, and the probe that made it.
+def read_secret(name: str, seen: list[Known], values: list[np.ndarray], seed: int) -> tuple[float, str, np.ndarray]:
+    """The best probe's score on dev, its name, and its guess for each test image.
 
     `seen` are the attacker's own images, dev and test, and `values` are the secret's on the first two.
     """
@@ -99,5 +99,6 @@ def read_secret(name: str, seen: list[Known], values: list[np.ndarray], seed: in
         distinct, places = rows.cpu().unique(dim=0, return_inverse=True)
         return infer(probes[probe], distinct).argmax(1).cpu().numpy()[places.numpy()]
 
-    best = max(probes, key=lambda probe: balanced(guesses(probe, choose) == expected, expected).mean())
-    return guesses(best, report), best
+    on_dev = {probe: float(balanced(guesses(probe, choose) == expected, expected).mean()) for probe in probes}
+    best = max(on_dev, key=on_dev.__getitem__)
+    return on_dev[best], best, guesses(best, report)

@@ -91,3 +91,13 @@ def balanced(correct: np.ndarray, values: np.ndarray) -> np.ndarray:
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     shares = np.bincount(places, correct) / counts
     return shares.mean() + (correct - shares[places]) * len(values) / len(counts) / counts[places]
+
+
+def unseen_spread(correct: np.ndarray, values: np.ndarray) -> float:
+    """What to add to a 95% half-width, in quadrature, for values whose images are all right or all wrong.
+
+    Those show no spread, however few they are. Each counts as if it had one more image that is right and one wrong.
+    """
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    alike = counts[np.bincount(places, correct) % counts == 0]
+    return float(1.96 * np.sqrt(((alike + 1) / (alike + 2) ** 2 / alike).sum()) / len(counts))

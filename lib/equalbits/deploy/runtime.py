@@ -74,7 +74,8 @@ class Export:
                 raise ValueError(f"its length in bytes is {len(message):,}, and must be {short} for a class alone")
             return np.array(self._short[fields[0]], np.float32)
         if self._picture:
-            chances = self._run("server", self._picture.read(fields[bool(self._short) :]))
+            self._picture.check(picture := fields[bool(self._short) :])
+            chances = self._run("server", self._picture.read(picture))
             if self._short:
                 chances[fields[0] - len(self.classes)] *= self.message["hint"]
             return chances / chances.sum()

@@ -58,8 +58,18 @@ def pictures(images: Any, size: Size | int | None) -> tuple[np.ndarray, list[str
     return as_images(images, size)
 
 
-def cells(secrets: Any, count: int) -> dict[str, np.ndarray]:
-    """Each secret's values as text, from a dictionary or data frame of columns, or from one column."""
+def redrawings(images: Any, size: Size) -> np.ndarray:
+    """A decoder's floats may stray a little outside [0, 1]."""
+    if (images := array(images)).dtype.kind == "f" and images.size and images.min() > -0.5 and images.max() < 1.5:
+        images = images.clip(0, 1)
+    try:
+        return as_images(images, size)[0]
+    except Refusal as refusal:
+        raise Refusal(f"reconstructions: {refusal}") from None
+
+
+def cells(secrets: Any, count: int) -> dict[str, tuple[str | None, np.ndarray]]:
+    """Each secret's kind if pandas states it, and its values as text. There may be one column or several."""
     if secrets is None:
         return {}
     one = getattr(secrets, "ndim", 0) == 1 or not hasattr(secrets, "items")
@@ -68,7 +78,8 @@ def cells(secrets: Any, count: int) -> dict[str, np.ndarray]:
         if (values := np.asarray(array(column) if isinstance(column, torch.Tensor) else column, object)).size != count:
             raise Refusal(f"The secret {name} has {values.size:,} values. Pass one for each of the {count:,} images.")
         texts = (each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in values.ravel())
-        found[str(name)] = np.array(["" if text in ("nan", "None", "<NA>", "NaT") else text for text in texts])
+        kind = "category" if str(getattr(column, "dtype", "")) == "category" else None
+        found[str(name)] = kind, np.array(["" if text in ("nan", "None", "<NA>", "NaT") else text for text in texts])
     return found
 
 
@@ -152,4 +163,6 @@ def messages(given: Any, count: int, size: Size, lengths: Any = None, longest: i
     sizes = np.full(count, 8 * values.itemsize * each)
     if values.dtype not in (np.uint8, np.int8, np.int16, np.float16, np.float32):
         values = (values - values.mean(0)).astype(np.float32)  # centred first, so that little precision is lost
+    if values.dtype.kind == "f" and not 0.01 < (span := float(values.max()) - float(values.min()) or 1) < 1e6:
+        values = values / np.float32(10.0 ** round(math.log10(span)))  # attackers take a tiny spread for none
     return Sent(_as_map(values, size), sizes)

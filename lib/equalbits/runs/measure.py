@@ -21,7 +21,7 @@ from equalbits.attackers.readers import Known, read_secret
 from equalbits.datasets import copies
 from equalbits.datasets.groups import any_shared, deal
 from equalbits.datasets.images import SMALL, Size, as_labels
-from equalbits.datasets.secrets import EMPTY, UNSEEN, Secret, balanced
+from equalbits.datasets.secrets import EMPTY, UNSEEN, Secret, balanced, unseen_spread
 from equalbits.files import Refusal
 from equalbits.runs import given
 from equalbits.study.plugins import blamed, resolve
@@ -45,10 +45,10 @@ def _split(pictures: np.ndarray, seed: int) -> tuple[Rows, np.ndarray, list[str]
     return [kept[rows] for rows in cut], groups[cut[2]], repeats + near
 
 
-def _interval(values: np.ndarray, groups: np.ndarray) -> list[float]:
+def _interval(values: np.ndarray, groups: np.ndarray, more: float = 0) -> list[float]:
     draws = intervals.by_group(values, groups)
     half = stdtrit(len(draws) - 1, 0.975) * draws.std(ddof=1) / np.sqrt(len(draws)) if len(draws) > 1 else values.mean()
-    return [float(values.mean() - half), float(values.mean() + half)]
+    return [float(values.mean() + side * np.hypot(half, more)) for side in (-1, 1)]
 
 
 def _attackers(names: Sequence[str] | str | None, sent: given.Sent, own: Pairs, rows: np.ndarray) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _attackers(names: Sequence[str] | str | None, sent: given.Sent, own: Pairs, 
 
 
 def _redrawn(names: Any, sent: given.Sent, pairs: list[Pairs], rows: Rows, seed: int) -> Iterator[tuple]:
-    """Each attacker's name and its pictures of dev and test. One trains at a time, since each may take gigabytes."""
+    """Each attacker's name and its pictures of each part. One trains at a time, since each may take gigabytes."""
     kinds = _attackers(names, sent, pairs[0], rows[0])
     work = {(seed, name): kind.cost + 1 for name, (kind, _) in kinds.items()}
     with tempfile.TemporaryDirectory() as scratch, progress.shown(Path(scratch) / "progress", work):
@@ -83,20 +83,26 @@ def _redrawn(names: Any, sent: given.Sent, pairs: list[Pairs], rows: Rows, seed:
             attack = Attack(name, kind, settings, learn, choose, learn.images, seed, code)
             list(train([attack.job()], seed))
             attack.tune()
-            yield name, attack.redraw(choose.messages), attack.redraw(report.messages)
+            opened = attack.redraw(learn.messages) if kind is Opener else None  # any other has seen these images
+            yield name, opened, attack.redraw(choose.messages), attack.redraw(report.messages)
             del attack
 
 
-def _secret(
-    secret: Secret, values: Rows, seen: list[Known], groups: np.ndarray, same: Any, seed: int
-) -> dict[str, Any]:
-    """How well a secret is read from message and label, and from the label alone. `same` numbers the test messages."""
-    used, blind = values[2] >= 0, [Known.label_alone(each.labels) for each in seen]
-    (ours, probe), (alone, _) = (read_secret(secret.name, each, values[:2], seed) for each in (seen, blind))
+def _secret(secret: Secret, values: Rows, views: list[list[Known]], groups: np.ndarray, same: Any, seed: int) -> dict:
+    """How well a secret is read from the label with the best view of the message, and from the label alone.
+
+    `same` numbers the test messages, if there can be a ceiling.
+    """
+    used, seen = values[2] >= 0, views[0]
+    _, probe, ours = max(
+        (read_secret(secret.name, view, values[:2], seed) for view in views), key=lambda found: found[0]
+    )
+    alone = read_secret(secret.name, [Known.label_alone(each.labels) for each in seen], values[:2], seed)[2]
+    unseen = unseen_spread((ours == values[2])[used], values[2][used])
     shares, baseline = (balanced((guesses == values[2])[used], values[2][used]) for guesses in (ours, alone))
     return {
         "accuracy": float(shares.mean()),
-        "accuracy_ci": np.clip(_interval(shares, groups[used]), 0, 1).tolist(),
+        "accuracy_ci": np.clip(_interval(shares, groups[used], unseen), 0, 1).tolist(),
         "baseline": float(baseline.mean()),
         "chance": 1 / len(np.unique(values[2][used])),
         "ceiling": None if same is None else ceilings.of_secret(same[used], seen[2].labels[used], values[2][used]),
@@ -125,7 +131,7 @@ def _measure(images: Any, attackers: Any, seed: int, size: Size | int | None, **
             f"again has rows of {again.values.shape[1:]} and messages of {sent.values.shape[1:]}. Pass the same format."
         )
     known = np.zeros(count, int) if arrays["labels"] is None else as_labels(given.array(arrays["labels"]), count)[0]
-    theirs = None if arrays["reconstructions"] is None else given.pictures(arrays.pop("reconstructions"), size)[0]
+    theirs = None if arrays["reconstructions"] is None else given.redrawings(arrays.pop("reconstructions"), size)
     if theirs is not None and len(theirs) != count:
         raise Refusal(f"There are {len(theirs):,} reconstructions. Pass one for each of the {count:,} images.")
     memory.require(
@@ -133,8 +139,10 @@ def _measure(images: Any, attackers: Any, seed: int, size: Size | int | None, **
     )
     (own, dev, test), groups, said = _split(pictures, seed)
     rows, secrets = [own, dev, test], {}
-    for name, cells in given.cells(arrays["secrets"], count).items():
-        secret = Secret.of(name, None, cells.tolist(), cells[own].tolist())
+    for name, (kind, cells) in given.cells(arrays["secrets"], count).items():
+        secret = Secret.of(name, kind, cells.tolist(), cells[own].tolist())
+        if secret.edges is not None:
+            notes.append(f"The secret {name} was read as numbers. If they are names, put a letter before each.")
         for part in (dev, test):
             secret.require_learnable(cells[part].tolist())
         secrets[name] = secret, [secret.values(cells[each].tolist()) for each in rows]
@@ -148,17 +156,20 @@ def _measure(images: Any, attackers: Any, seed: int, size: Size | int | None, **
         for name, told in (("F0", 0 * known), ("FY", known))
     }
     on_dev, scored = dict[str, float](), {}
-    brought = [] if theirs is None else [("reconstructions", theirs[dev], theirs[test])]
-    for name, on_choice, drawn in itertools.chain(brought, _redrawn(attackers, sent, pairs, rows, seed)):
+    brought = [] if theirs is None else [("reconstructions", theirs[own], theirs[dev], theirs[test])]
+    views = [[each.messages for each in pairs]]
+    for name, opened, on_choice, drawn in itertools.chain(brought, _redrawn(attackers, sent, pairs, rows, seed)):
         on_dev[name], scored[name] = float(scores.psnr(on_choice, chosen).mean()), scores.Scorer(tested)(drawn)
-    strongest, seen = (
-        max(on_dev, key=on_dev.__getitem__),
-        [Known(p.messages, known[r]) for p, r in zip(pairs, rows, strict=True)],
-    )
+        if secrets and opened is not None:  # a probe finds far more in a picture than in its compressed bytes
+            views.append([resident(each).permute(0, 3, 1, 2) for each in (opened, on_choice, drawn)])
+    strongest = max(on_dev, key=on_dev.__getitem__)
+    seen = [[Known(part, known[each]) for part, each in zip(view, rows, strict=True)] for view in views]
     psnr, (blind, told) = scored[strongest]["psnr"], (float(each.mean()) for each in floors.values())
     ceiling = ceilings.of_images(same, tested) if fixed else None
     above = [n for n, each in scored.items() if ceiling and tables.pooled(each["psnr"]) > ceiling + checks.ROUNDING]
-    failed = tables.attack_failed(sent.sizes.mean(), (same.max() + 1) / len(same), psnr.mean(), max(blind, told))
+    failed = tables.attack_failed(
+        sent.sizes.max(), sent.sizes.mean(), (same.max() + 1) / len(same), psnr.mean() - max(blind, told)
+    )
     notes += changes + said + checks.failed_attacks(["these messages"] * failed)
     notes += [f"A check failed: {name} beat the ceiling, so it saw more than the message." for name in above]
     notes += [checks.FAILED.format(strongest)] if psnr.mean() < blind - checks.BROKEN else []

@@ -258,8 +258,10 @@ class Study(Settings):
             if name in self.primary and (arm.first_seed_only or not arm.attacked):
                 raise ValueError(f"primary: {name} must be attacked in every seed; drop first_seed_only and attacked")
         for name, training in ((name, arm.training) for name, arm in self.arms.items() if arm.training.against):
-            if training.against not in self.secrets or not training.adversary or training.leak:
-                raise ValueError(f"arms.{name}.training.against: name one of `secrets`, with `adversary` and no `leak`")
+            if training.against not in self.secrets:
+                raise ValueError(f"training.against, for {name}: name one of `secrets`")
+            if not training.adversary or training.leak:
+                raise ValueError(f"training.against, for {name}: add `adversary: 1` beside it, and no `leak`")
         if self.group and self.group.casefold().strip() in map(str.casefold, self.secrets):
             raise ValueError(
                 f"secrets: {self.group} is also the `group`, so no probe would meet a tested value while it learns, "
