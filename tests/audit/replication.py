@@ -58,7 +58,8 @@ def counted_attacker(study: Row, arm: Row) -> str:
 def attack_failed(study: Row, facts: Row, scores: Scores, name: str) -> int:
     arm = facts["arms"][name]
     psnr = scores[f"{name}/{counted_attacker(study, arm)}/psnr"].mean()
-    near_floor = any(psnr < scores[f"{floor}/floor/psnr"].mean() + 0.1 for floor in ("F0", "FY"))
+    margin = 0.5 if arm["mean_bits"] < arm["bits"] else 0.1
+    near_floor = any(psnr < scores[f"{floor}/floor/psnr"].mean() + margin for floor in ("F0", "FY"))
     return int(near_floor and arm["mean_bits"] > 64 and arm["distinct"] / facts["data"]["sizes"]["test"] > 0.9)
 
 

@@ -62,7 +62,8 @@ class Seed:
         if attacker is None or facts["mean_bits"] <= 64 or 10 * facts["distinct"] <= 9 * self.images:
             return False
         floor = max(self.score(name, "floor", "psnr").mean() for name in ("F0", "FY"))
-        return bool(self.score(arm, attacker, "psnr").mean() < floor + 0.1)
+        margin = 0.5 if facts["mean_bits"] < facts["bits"] else 0.1
+        return bool(self.score(arm, attacker, "psnr").mean() < floor + margin)
 
 
 @dataclass
@@ -361,6 +362,18 @@ class Secret:
         right = np.bincount(index, weights=correct) / sizes
         return right.mean() + (correct - right[index]) * len(correct) / (len(sizes) * sizes[index])
 
+    def hidden_spread(self, arm: str) -> float:
+        """The u of docs/statistics.md, from the values whose images are all right or all wrong."""
+        _, index, sizes = np.unique(self.values, return_inverse=True, return_counts=True)
+        right = np.bincount(index, weights=self.array(f"{arm}/correct"))
+        m = sizes[(right == 0) | (right == sizes)].astype(float)
+        return 1.96 / len(sizes) * math.sqrt(np.sum((m + 1) / (m * (m + 2) ** 2)))
+
+
+def widened(d: Difference, interval: str, spread: float) -> list[float]:
+    low, high = d.under(interval)
+    return [d.mean - math.hypot(d.mean - low, spread), d.mean + math.hypot(high - d.mean, spread)]
+
 
 def secret_figures(secrets: list[Secret], arm: str, interval: str) -> Row:
     """The seven figures of one secret and arm over these seeds."""
@@ -376,7 +389,9 @@ def secret_figures(secrets: list[Secret], arm: str, interval: str) -> Row:
         add_intervals([accuracy, gain], secrets[0].groups, widen=True)
     else:
         raise ValueError(f"the seeds have the same values of the secret {secrets[0].name}, but not the same groups")
-    (low, high), (gain_low, gain_high) = np.clip(accuracy.under(interval), 0, 1), gain.under(interval)
+    spread, label_spread = (np.mean([secret.hidden_spread(name) for secret in secrets]) for name in (arm, "FY"))
+    low, high = np.clip(widened(accuracy, interval, spread), 0, 1)
+    gain_low, gain_high = widened(gain, interval, max(spread, label_spread))
     row = {"accuracy": accuracy.mean, "low": low, "high": high, "baseline": baseline.mean()}
     return row | {"gain": gain.mean, "gain_low": gain_low, "gain_high": gain_high}
 
