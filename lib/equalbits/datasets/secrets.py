@@ -13,6 +13,12 @@ EMPTY, UNSEEN = -1, -2  # an empty cell, and a category that the attacker's own 
 FEW, RANGES = 20, 4  # up to so many distinct whole numbers are categories; numbers are cut into so many ranges
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}  # among numbers
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+GROUPED = {",": r"\d,\d{3}[.,]\d", ".": r"\d\.\d{3}[.,]\d", " ": r"\d \d{3}"}  # a mark that must part thousands
+
+
+def _plain(cells: Sequence[str], marks: str) -> list[str]:
+    """Cells without signs of currency or per cent, and without the marks that part thousands."""
+    return [cell.strip("$€£¥% ").translate(str.maketrans("", "", marks)) for cell in cells]
 
 
 def _numbers(name: str, cells: Sequence[str]) -> np.ndarray:
@@ -40,17 +46,19 @@ class Secret:
     name: str
     categories: Sequence[str]
     edges: np.ndarray | None
+    marks: str = ""
 
     @classmethod
     def of(cls, name: str, kind: str | None, known: Sequence[str], own: Sequence[str]) -> "Secret":
         """`known` are the cells that tell numbers from categories, and `own` those of the attacker's images."""
         known, own = ([loosely(cell) for cell in cells] for cells in (known, own))
-        if kind == "number" or (kind is None and _is_number(known)):
-            _numbers(name, known)
-            values = np.sort((numbers := _numbers(name, own))[~np.isnan(numbers)])
+        marks = "".join(mark for mark, form in GROUPED.items() if any(re.search(form, cell) for cell in known))
+        if kind == "number" or (kind is None and _is_number(_plain(known, marks))):
+            _numbers(name, _plain(known, marks))
+            values = np.sort((numbers := _numbers(name, _plain(own, marks)))[~np.isnan(numbers)])
             quartiles = values[np.arange(1, RANGES) * len(values) // RANGES] if len(values) else values
             above = values[values > values[0]] if len(values) else values  # the lowest range is never empty
-            secret = cls(name, [], np.unique(np.maximum(quartiles, above[0])) if len(above) else above)
+            secret = cls(name, [], np.unique(np.maximum(quartiles, above[0])) if len(above) else above, marks)
         else:
             secret = cls(name, sorted(set(own) - {""}), None)
         if secret.count < 2:
@@ -71,7 +79,7 @@ class Secret:
         if self.edges is None:
             places = {category: place for place, category in enumerate(self.categories)} | {"": EMPTY}
             return np.array([places.get(cell, UNSEEN) for cell in cells])
-        numbers = _numbers(self.name, cells)
+        numbers = _numbers(self.name, _plain(cells, self.marks))
         return np.where(np.isnan(numbers), EMPTY, self.edges.searchsorted(numbers, "right"))
 
     def require_learnable(self, cells: Sequence[str]) -> None:
