@@ -22,5 +22,5 @@ def best_guess(images: Images, log: bool = False) -> np.ndarray:
 def floor(targets: Images, groups: np.ndarray, asked: np.ndarray, log: bool = False) -> Images:
     """What an attacker draws who knows only an image's group: the best guess from its own targets in that group."""
     known, places = np.unique(asked, return_inverse=True)
-    members = (targets[groups == group] for group in known)
+    members = (targets if (inside := groups == group).all() else targets[inside] for group in known)
     return np.stack([best_guess(images if len(images) else targets, log) for images in members])[places]

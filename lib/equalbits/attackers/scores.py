@@ -14,6 +14,7 @@ Scores = np.ndarray  # (n,), float64
 
 def _by_chunks(score: Callable[[Tensor, Tensor], Tensor], rebuilt: Images, original: Images, chunk: int) -> Scores:
     """Score float64 maps (n, 3, height, width) in [0, 1], few enough at a time to stay in the CPU's cache."""
+    chunk = max(1, chunk * 32 * 32 * 3 // original[0].size)  # it is given for the published size
     parts = (torch.from_numpy(images).permute(0, 3, 1, 2).split(chunk) for images in (rebuilt, original))
     return torch.cat(
         [score(a.contiguous().double() / 255, b.contiguous().double() / 255) for a, b in zip(*parts, strict=True)]

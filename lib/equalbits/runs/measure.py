@@ -148,9 +148,10 @@ def _measure(images: Any, attackers: Any, seed: int, size: Size | int | None, **
         secrets[name] = secret, [secret.values(cells[each].tolist()) for each in rows]
     flat = [each.values[test].reshape(len(test), -1) for each in (sent, again)]
     same, linkage, fixed = wire.identities(flat[0]), wire.linkage(*flat), np.array_equal(flat[0], flat[1])
+    del flat, again
     pairs = [Pairs(resident(sent.values[each]), resident(pictures[each])) for each in rows]
     learned, chosen, tested = (each.images.cpu().numpy() for each in pairs)
-    del flat, images, pictures, again  # the parts are copies, and the whole may be gigabytes
+    del images, pictures  # the parts are copies, and the whole may be gigabytes
     floors = {
         name: scores.psnr(floor(learned, told[own], told[test]), tested)
         for name, told in (("F0", 0 * known), ("FY", known))
