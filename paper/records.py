@@ -73,10 +73,14 @@ class Record(Results):
             self._place(base64.b64decode(data["image/png"]), name, caption, width)
 
     def tradeoff(self, caption: str, width: int) -> None:
-        """The verdict's figure, drawn anew from the summary. Its metadata hold that table's hash."""
-        figure, png = self.figure(), io.BytesIO()
+        """The verdict's figure, drawn anew."""
+        self.draw(self.figure(), "tradeoff", caption, width)
+
+    def draw(self, figure: Any, name: str, caption: str, width: int) -> None:
+        """Place a figure that was drawn from the summary. Its metadata hold that table's hash."""
+        png = io.BytesIO()
         figure.savefig(png, dpi=150, metadata={"Source": files.sha256(self.folder / "tables/summary.csv")})
-        self._place(png.getvalue(), "tradeoff", caption, width)
+        self._place(png.getvalue(), name, caption, width)
 
     def _place(self, png: bytes, name: str, caption: str, width: int) -> None:
         files.write(path := FIGURES / f"{self.name}-{name}.png", png)

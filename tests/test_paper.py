@@ -41,6 +41,15 @@ def test_the_readme_shows_the_records_figure_and_numbers(records):
         assert f"| {name} | {arm.bits:.0f} | {arm.accuracy:.1%} | {arm.nll:.3f} | {arm.excess:.2f} |" in readme
 
 
+def test_the_readme_gives_the_figures_of_flowers_and_speakers(records):
+    kept, readme = records.load(), " ".join((tiny.ROOT / "README.md").read_text().split())
+    for name in ("LAB", "BOT@4096", "CASCADE@8192", "WEBP@8192"):
+        arm = kept["flowers"].arms.loc[name]
+        assert f"({name}) | {arm.mean_bits:,.0f} | {arm.accuracy:.1%} | {arm.excess:.1f} |" in readme
+    named = kept["speakers"].secrets_summary.set_index("arm").accuracy
+    assert f"speakers {named['TOPK@64']:.0%} of the time" in readme and f"gets {named['DOUBT@5']:.0%}," in readme
+
+
 def test_the_readme_gives_the_reproductions_verdict(records):
     verdict, readme = records.load()["sealed-primary"].verdict, (tiny.ROOT / "README.md").read_text()
     assert f"| ours | {verdict['d_accuracy']:.1f} | {verdict['d_leak']:.2f} | {verdict['outcome']} |" in readme
