@@ -74,7 +74,15 @@ def test_a_study_runs_on_a_pretrained_model_that_stays_frozen(workshop, monkeypa
 def test_a_users_model_runs_and_an_edit_to_it_retrains(workshop, capsys):
     Path("camera.py").write_text(MINE)
     Path("mine.yml").write_text(f"{STUDY}network: {{model: camera.py:make, cut: stem}}\narms: [TOPK@16, LAB]")
-    assert (tiny.run_here("mine.yml").folder / "code/camera.py").exists()
+    Path("mine.yml").write_text(Path("mine.yml").read_text() + "\njudge: camera.py:make\nserver_size: 24")
+    folder, judge = tiny.run_here("mine.yml").folder, pretrained.network("camera.py:make", None, 10, (24, 32))
+    data = tiny.execute_here("03_server", "out.ipynb", study="mine.yml")["plan"].data
+    mean, test = (
+        judge.embed(torch.tensor(x)) for x in (data.aux.images.mean(0).round()[None].astype("u1"), data.test.images)
+    )
+    distance = tables.read(folder, "summary").set_index("arm").feature_distance["F0"]
+    assert distance == pytest.approx(1 - torch.cosine_similarity(mean, test).mean().item(), rel=0.01)
+    assert (folder / "code/camera.py").exists()
     for code, expected in (
         (MINE, "cached       seed 1  network"),
         (MINE.replace("relu", "tanh"), "would train  seed 1  network"),

@@ -27,6 +27,10 @@ def _shares(seed: SeedScores, index: int, arm: str) -> np.ndarray:
     return intervals.by_group(balanced(seed[f"secrets/{index}/{arm}/correct"], values), groups)
 
 
+def _unseen(seed: SeedScores, index: int, arm: str) -> float:
+    return unseen_spread(seed[f"secrets/{index}/{arm}/correct"], seed[f"secrets/{index}/values"])
+
+
 def _estimates(seeds: list[SeedScores], index: int, arm: str, kind: str) -> dict[str, float]:
     """The accuracy over some seeds, and its gain over the label alone, each with its interval."""
     values, sides = [seed[f"secrets/{index}/values"] for seed in seeds], (arm, "FY")
@@ -36,15 +40,7 @@ def _estimates(seeds: list[SeedScores], index: int, arm: str, kind: str) -> dict
     ours, baseline = map(np.stack, shares)
     means, both = np.array([ours.mean(), (ours - baseline).mean()]), np.stack([ours, ours - baseline])
     reach = intervals.interval(both, kind if len(seeds) > 1 else "images") - means[:, None]
-    own, other = (
-        np.mean(
-            [
-                unseen_spread(seed[f"secrets/{index}/{side}/correct"], each)
-                for seed, each in zip(seeds, values, strict=True)
-            ]
-        )
-        for side in sides
-    )
+    own, other = (np.mean([_unseen(seed, index, side) for seed in seeds]) for side in sides)
     (low, high), gain = means[:, None] + np.hypot(reach, [[own], [max(own, other)]]) * [-1, 1]
     found = {"accuracy": means[0], "low": max(0, low), "high": min(1, high), "baseline": baseline.mean()}
     return found | {"gain": means[1], "gain_low": gain[0], "gain_high": gain[1]}

@@ -60,6 +60,7 @@ class Data:
             split: {name: np.array(cells)[part] for name, cells in dataset.columns.items()}
             for split, part in zip(("task", "dev", "aux"), rows, strict=True)
         }
+        self._tested = {name for name, cells in dataset.columns.items() if any(cells[len(dataset.train_labels) :])}
         self.columns_digest = digest(dataset.columns)
         self.test = Split.of(dataset.test_images.copy(), None, dataset.test_groups)
         self.classes, self.notes, self.split_seed = dataset.classes, dataset.notes, split_seed
@@ -96,6 +97,8 @@ class Data:
         known = np.concatenate([cells[name] for cells in self.columns.values()])
         secret = Secret.of(name, kind, known.tolist(), self.columns["aux"][name].tolist())
         secret.require_learnable(self.columns["dev"][name].tolist())
+        if name not in self._tested:
+            raise Refusal(f"No test image has a value for the secret {name}. Add their rows to the table.")
         return secret
 
     def credit(self, count: int = 8) -> str:

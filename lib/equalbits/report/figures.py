@@ -21,7 +21,7 @@ from equalbits.study.settings import FLOORS
 
 PALETTE = sns.color_palette("colorblind")
 FAMILIES = dict(zip(("TOPK", "BOT", "MATCH", "POST", "RAW", "SPARSE"), PALETTE, strict=False)) | {"LAB": PALETTE[9]}
-FAMILIES |= {"CASCADE": PALETTE[6], "DOUBT": PALETTE[6], "WEBP": PALETTE[4], "JPEG": PALETTE[5]}
+FAMILIES |= {"CASCADE": PALETTE[3], "DOUBT": PALETTE[4], "WEBP": PALETTE[4], "JPEG": PALETTE[5]}
 GREY, WIDTH = "#555555", 7.0
 # Without hinting, a label is as wide when saved as when it was placed.
 THEME = sns.axes_style("whitegrid", {"grid.color": "0.92"}) | sns.plotting_context("paper", 0.95)
@@ -214,6 +214,7 @@ def accuracy_by_bits(summary: pd.DataFrame, aim: float) -> Figure:
     arms = summary.dropna(subset="accuracy").sort_values("mean_bits")
     families = arms.groupby(arms["arm"].str.replace(r"@\d+", "", regex=True))
     figure, axes = _new(3.6, xlabel="mean bits for one image", ylabel="test accuracy (%)", xscale="log")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.axhline(100 * aim, color=GREY, lw=0.8, ls="--")
     lines = {str(name): (rows["mean_bits"].to_numpy(), 100 * rows["accuracy"].to_numpy()) for name, rows in families}
     _lines(axes, lines, room=0.12)
