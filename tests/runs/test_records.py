@@ -38,8 +38,10 @@ def assert_audited_and_reproduced(folder):
         tiny.execute_here(name, "out.ipynb", study=str(folder), out=f"review-{folder.name}")
     for name in ("arms", "summary", "comparisons", "probes", "checks", "readings"):
         pd.testing.assert_frame_equal(
-            tables.read(Path(f"review-{folder.name}"), name), tables.read(folder, name), rtol=1e-8
+            tables.read(Path(f"review-{folder.name}"), name), tables.read(folder, name), rtol=1e-8, check_like=True
         )
+    for name in ("secrets", "secrets_summary"):
+        pd.testing.assert_frame_equal(*(tables.read_if_any(f, name) for f in (Path(f"review-{folder.name}"), folder)))
     assert files.read_json(Path(f"review-{folder.name}/verdict.json")) == files.read_json(folder / "verdict.json")
     assert record.faults(folder) == []
 

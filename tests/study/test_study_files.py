@@ -84,9 +84,9 @@ def test_a_wrong_study_is_refused_in_one_line_before_any_training(workshop, caps
 
 
 def test_a_long_message_never_has_the_mlp_as_its_only_attacker_by_default(workshop):
-    for study in (load(CLEAN), study_file.load(study_file.find("quick"))):
+    for study, cheap in ((load(CLEAN), ["MLP", "Ridge"]), (study_file.load(study_file.find("quick")), ["MLP"])):
         names = [[attack.name for attack in study.attacks(99, "LAB", bits)] for bits in (64, 65)]
-        assert names == [["MLP", "Ridge"], ["MLP", "Ridge", "Decoder-S"]]
+        assert names == [cheap, [*cheap, "Decoder-S"]]
 
 
 def test_a_name_gives_the_head_that_it_names(workshop):
