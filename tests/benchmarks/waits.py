@@ -90,7 +90,7 @@ def probing(count, scratch):
 
 def measuring(count, scratch):
     images = pictures(count)
-    return lambda: equalbits.measure(images, images[:, ::4, ::4, 1].reshape(count, -1) > 127)
+    return lambda: equalbits.measure(images, images[:, ::4, ::4, 1].reshape(count, -1) > 127, attackers="MLP")
 
 
 def verifying(copies, scratch):
