@@ -89,6 +89,14 @@ def test_a_long_message_never_has_the_mlp_as_its_only_attacker_by_default(worksh
         assert names == [cheap, [*cheap, "Decoder-S"]]
 
 
+def test_ones_own_folder_called_flowers_is_not_taken_for_the_named_set(workshop):
+    Path("mine.yml").write_text("seeds: 1\narms: [LAB, LOCAL]\ndata: flowers")
+    assert study_file.load(Path("mine.yml")).data == "flowers"
+    Path("flowers").mkdir()
+    study = study_file.load(Path("mine.yml"))
+    assert (study.data, study.publishes) == (str(Path("flowers").resolve()), "scores")
+
+
 def test_a_name_gives_the_head_that_it_names(workshop):
     assert load(CLEAN + "  TOPK@8-separable:").arms["TOPK@8-separable"].options == {"head": "separable"}
 

@@ -63,7 +63,9 @@ def _beside(path: str, info: ValidationInfo) -> str:
 
 def _source(source: str, info: ValidationInfo) -> str:
     name = source.lower().replace("cifar-", "cifar")
-    return name if name in NAMED else _beside(source, info)
+    # People have folders of their own that are called flowers.
+    own = name in NAMED[-2:] and info.context and Path(_beside(source, info)).exists()
+    return name if name in NAMED and not own else _beside(source, info)
 
 
 def _class(reference: str, info: ValidationInfo) -> str:
