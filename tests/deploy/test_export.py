@@ -40,6 +40,7 @@ arms:
   SPARSE@64:
   MATCH@20:
   POST@6:
+  DOUBT:
   LAB:
   LOCAL:
   PIXELS@300:
