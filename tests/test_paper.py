@@ -43,7 +43,7 @@ def test_the_readme_shows_the_records_figure_and_numbers(records):
 
 def test_the_readme_gives_the_figures_of_flowers_and_speakers(records):
     kept, readme = records.load(), " ".join((tiny.ROOT / "README.md").read_text().split())
-    for name in ("LAB", "BOT@4096", "CASCADE@8192", "WEBP@8192"):
+    for name in ("LAB", "BOT@4096", "CASCADE@8192", "WEBP@8192", "JPEG@8192"):
         arm = kept["flowers"].arms.loc[name]
         assert f"({name}) | {arm.mean_bits:,.0f} | {arm.accuracy:.1%} | {arm.excess:.1f} |" in readme
     named = kept["speakers"].secrets_summary.set_index("arm").accuracy
