@@ -15,8 +15,8 @@ dependencies:
   - pillow=12.3
   - matplotlib-base=3.11
   - seaborn-base=0.13
-  - adjusttext=1.4
-  - nbconvert-core=7
+  - jinja2=3.1
+  - nbconvert-core=7 # the paper links to the records' notebooks as pages
   - pydantic=2.14
   - pyyaml=6.0
   - safetensors=0.8

@@ -177,8 +177,8 @@ if run.to_score(seed):
 # %% [markdown]
 # ## The arms
 #
-# Leakage is the mean PSNR of an arm's strongest attacker on dev, unless the study names the one that counts. What
-# matters is how far it lies above FY. A mean can hide a few images that are given away, so the *tail* is the share that
+# *Leakage* is how far an attacker's mean PSNR lies above FY. The attacker that counts is the arm's strongest on dev,
+# unless the study names one. A mean can hide a few images that are given away, so the *tail* is the share that
 # are redrawn over 2 dB better than FY draws them. The second table looks past pixels. Linkage is from the server's
 # notebook, and rank is the original's place among all test images, by distance from its redrawing.
 
@@ -186,7 +186,7 @@ if run.to_score(seed):
 arms = tables.arms(seeds, run.study)
 summary = tables.summary(arms)
 show.table(summary, "arm bits mean_bits seed_count accuracy nll psnr excess tail ssim attacker", name="arms")
-show.say(*checks.guessing([seed.facts for seed in seeds]))
+show.say(*checks.commonest([seeds[0].facts]), *checks.guessing([seed.facts for seed in seeds]))
 show.table(summary, "arm explained linkage median_rank ranked_first feature_distance", name="beyond")
 show.table(summary.dropna(subset="accuracy"), "arm client_macs client_ms server_macs", name="macs")
 if (arms["role"] == "curve").any():
@@ -202,13 +202,7 @@ if (arms["role"] == "curve").any():
 
 # %%
 if "ceiling" in summary:
-    bounded = summary.dropna(subset="pooled_psnr")
-    blank = bounded["ceiling"].isna() & bounded["accuracy"].notna()
-    show.table(
-        bounded.assign(ceiling=bounded["ceiling"].astype(object).mask(blank, "no ceiling")),
-        "arm pooled_psnr ceiling",
-        name="ceilings",
-    )
+    show.table(show.with_ceilings(summary.dropna(subset="pooled_psnr")), "arm pooled_psnr ceiling", name="ceilings")
     show.say(*checks.failed_attacks(tables.failed_attacks(summary)))
 
 # %% [markdown]

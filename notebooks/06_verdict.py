@@ -20,7 +20,7 @@ out = ""  # the run's folder, if not outputs/runs/<study>
 # %%
 from equalbits import files, paths
 from equalbits.analysis import tables, verdict
-from equalbits.report import figures, show
+from equalbits.report import figures, finding, show
 from equalbits.runs import notebook
 
 run = notebook.start(paths.VERDICT, study, out)
@@ -39,13 +39,14 @@ if len(secrets := tables.read_if_any(run.inputs, "secrets_summary")):
 failed = tables.failed_attacks(summary)
 decided = verdict.decide(comparisons, checks, run.study, failed)
 files.write_json(run.folder / "verdict.json", decided)
-show.say(*verdict.in_words(decided), name="verdict")
+found = finding.Finding(decided, run.study.public(), summary, comparisons)
+show.say(found.headline, *found.sizes, *found.certainty, f"(Outcome {decided['outcome']}.)", name="verdict")
 show.table(checks[checks["result"] != "passed"])
 
 # %% [markdown]
 # ## Accuracy against leakage
 #
-# Up and to the left is better. A message on the floor FY lets the attacker draw no more than the true label would.
+# Up and to the left is better. A message with no leakage lets the attacker draw no more than the true label would.
 
 # %%
 show.figure(figures.tradeoff(summary, decided["caveat"]), "tradeoff", "Each arm's accuracy against its leakage.", 150)

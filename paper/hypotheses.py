@@ -11,12 +11,10 @@ PRIMARY = {"L=": "stands", "L-": "stands", "L+": "falls", "L?": "open"}
 
 
 def _symbols(ours: Record) -> list[str]:
-    verdict = ours.verdict
-    low, high = verdict["d_leak_ci"]
     return [
-        "1, primary: TOPK@64 does not leak 0.5 dB less than MATCH@64",
-        f"its lead is {verdict['d_leak']:+.2f} dB ({low:+.2f} to {high:+.2f}), which reads {verdict['leak_reading']}",
-        PRIMARY[verdict["leak_reading"]],
+        "Primary: TOPK@64 does not leak 0.5 dB less than MATCH@64.",
+        f"Its leakage differs by {ours.change((PUBLISHED, 'MATCH@64'), 'leak')}.",
+        PRIMARY[ours.verdict["leak_reading"]],
     ]
 
 
@@ -24,9 +22,9 @@ def _better(ours: Record) -> list[str]:
     better, nll = ours.arms.loc[BETTER], ours.arms.nll[PUBLISHED]
     holds = better.accuracy >= LEAST_ACCURACY and better.nll <= nll and better.excess <= MOST_EXCESS
     return [
-        f"2, secondary: {BETTER} has {LEAST_ACCURACY:.0%} accuracy or more, no higher log loss than {PUBLISHED}, and "
-        f"at most {MOST_EXCESS} dB above FY",
-        f"{better.accuracy:.1%}; {better.nll:.3f} against {nll:.3f}; {better.excess:.3f} dB",
+        f"Secondary: {BETTER} has {LEAST_ACCURACY:.0%} accuracy or more, no higher log loss than {PUBLISHED}, and "
+        f"a leakage of at most {MOST_EXCESS} dB.",
+        f"It has {better.accuracy:.1%}, {better.nll:.3f} nats against {nll:.3f}, and {better.excess:.2f} dB.",
         "stands" if holds else "falls",
     ]
 
@@ -38,10 +36,10 @@ def _sources(ours: Record) -> list[str]:
         for pair in ((SAME_TRAINING, PUBLISHED), (BETTER, SAME_TRAINING))
     )
     holds = trained["accuracy"] > abs(formatted["accuracy"]) and formatted["leak"] > abs(trained["leak"])
-    gains = "{accuracy:+z.2f} points and {leak:+z.2f} dB"
     return [
-        "3, secondary: its gain in accuracy comes from head and training, and its gain in leakage from the format",
-        f"head and training gain {gains.format(**trained)}; the format {gains.format(**formatted)}",
+        "Secondary: it owes its accuracy to head and training, and its low leakage to the format.",
+        f"Head and training add {trained['accuracy']:.1f} points, and the format {formatted['accuracy']:z.1f}. They "
+        f"lower leakage by {trained['leak']:.2f} and {formatted['leak']:.2f} dB.",
         "stands" if holds else "falls",
     ]
 

@@ -11,7 +11,32 @@ from equalbits import files
 
 PUBLISHED = files.read_json(Path(__file__).with_name("published.json"))
 PAIR = ("TOPK@64", "BOT@64")
-DIGITS = {"bits": 0, "accuracy": 4, "nll": 3, "psnr": 3, "ssim": 3}
+MEASURES = {
+    "bits": "{:,.0f} bits",
+    "accuracy": "{:.2%}",
+    "nll": "{:.3f} nats",
+    "psnr": "{:.3f} dB",
+    "ssim": "SSIM {:.3f}",
+}
+HEADLINES = {  # a key of published.json: its name and digits
+    "hours": ("time of the rows that ran (hours)", 1),
+    "attacker": ("attacker", 0),
+    "outcome": ("outcome", 0),
+    "d_accuracy": ("accuracy gap (points)", 2),
+    "d_accuracy_ci": ("its interval (points)", 2),
+    "d_accuracy_seeds": ("accuracy gap by seed (points)", 2),
+    "d_leak": ("PSNR gap (dB)", 3),
+    "d_leak_ci": ("its interval (dB)", 3),
+    "d_leak_seeds": ("PSNR gap by seed (dB)", 3),
+    "d_leak_ci_images_only": ("its interval over images alone (dB)", 3),
+    "d_leak_ci_student_t": ("its interval over seeds alone (dB)", 3),
+    "d_leak_first_seed_decoder_l": ("PSNR gap under Decoder-L, first seed (dB)", 3),
+    "d_leak_decoder_s": ("PSNR gap under Decoder-S (dB)", 3),
+    "d_leak_nine_seeds_decoder_s": ("the same over both studies' seeds (dB)", 3),
+    "d_nll_lab_minus_topk64": ("log loss of LAB minus TOPK@64 (nats)", 3),
+    "d_ssim": ("SSIM gap", 4),
+    "network_dev_accuracy": ("whole network's dev accuracy by seed (share of 1)", 4),
+}
 NOT_RUN = "not run"
 
 
@@ -57,61 +82,43 @@ def agrees(theirs: dict[str, Any], ours: Any) -> bool:
     return bool(close and abs(ours["accuracy"] - theirs["accuracy"]) <= 0.01)
 
 
-def arms_beside(name: str, ours: Record) -> pd.DataFrame:
-    """Each published arm that ran, with our figure and then the published one in brackets."""
-    theirs = {arm: figures for arm, figures in PUBLISHED[name]["arms"].items() if ours.has(arm)}
+def arms_beside(ours: Record) -> pd.DataFrame:
+    """Each arm of the sealed study that ran, on the paper's own scale of leakage."""
+    theirs, floor = PUBLISHED["sealed"]["arms"], PUBLISHED["floors"]["FY"]
     return pd.DataFrame(
-        {"arm": arm}
+        {"message": arm, "accuracy": ours.accuracy(arm), "published accuracy": f"{theirs[arm]['accuracy']:.1%}"}
         | {
-            key: f"{_text(ours.arms[key][arm], DIGITS[key])} ({_text(value, DIGITS[key])})"
-            for key, value in figures.items()
-            if key != "bits" and value is not None
+            "leakage (dB)": f"{ours.arms.excess[arm]:.2f}",
+            "published leakage (dB)": f"{theirs[arm]['psnr'] - floor:.2f}",
         }
-        | {"agrees": agrees(figures, ours.arms.loc[arm])}
-        for arm, figures in theirs.items()
+        for arm in ours.study["arms"]
     )
 
 
-def unrun(sealed: Record) -> list[str]:
-    """The parts of the published sealed study that a record of it lacks."""
-    first = sealed.facts[0]["arms"]
-    arms = [arm for arm in PUBLISHED["sealed"]["arms"] if not sealed.has(arm)]
-    ran = {
-        f"the arms {', '.join(arms)}, with every secondary row that has one of them": not arms,
-        "the choice among candidates, for which the published choices stand in": len(first[PAIR[1]]["candidates"]) > 1,
-        "Decoder-L, and so the check for decoder dependence": "Decoder-L" in first[PAIR[0]]["attacks"],
-        "the repeats of Decoder-S": "Decoder-S-2" in first[PAIR[0]]["attacks"],
-        "the three probes": bool(sealed.study["probes"]),
-    }
-    return [part for part, done in ran.items() if not done]
-
-
-def _rows(name: str, ours: Record | None) -> Iterator[list[Any]]:
+def _rows(name: str, ours: Record | None) -> Iterator[list[str]]:
     theirs, headlines = PUBLISHED[name], _headlines(ours) if ours else {}
     for key in (key for key in theirs if key not in ("arms", "secondary")):
-        label = key.replace("d_", "Δ ", key.startswith("d_")).replace("_ci", " interval").replace("_", " ")
-        digits = 4 if key in ("d_ssim", "network_dev_accuracy") else 2 if key.startswith(("d_acc", "hours")) else 3
-        yield [label, _text(theirs[key], digits), _text(headlines.get(key), digits), None]
+        label, digits = HEADLINES[key]
+        yield [label, _text(theirs[key], digits), _text(headlines.get(key), digits)]
     for arm, figures in theirs["arms"].items():
-        keys = [key for key in figures if figures[key] is not None]
+        style = ", ".join(MEASURES[key].replace("{", "{" + key) for key in figures if figures[key] is not None)
         mine = ours.arms.loc[arm] if ours and ours.has(arm) else None
-        texts = [
-            NOT_RUN if row is None else ", ".join(_text(row[k], DIGITS[k]) for k in keys) for row in (figures, mine)
-        ]
-        yield [f"{arm}: {', '.join(keys)}", *texts, None if mine is None else agrees(figures, mine)]
+        band = "" if mine is None else "agrees" if agrees(figures, mine) else "does not agree"
+        yield [arm, style.format(**figures), NOT_RUN if mine is None else f"{style.format(**mine)}: {band}"]
     readings = ours.readings.to_dict("records") if ours else []
     for pair in theirs.get("secondary", []):
         mine = next((row for row in readings if (row["first"], row["second"]) == (pair["first"], pair["second"])), None)
-        texts = [f"{r['d_accuracy']:.2f}, {r['d_leak']:.3f}, {r['outcome']}" if r else NOT_RUN for r in (pair, mine)]
-        yield [f"{pair['first']} against {pair['second']}", *texts, None]
+        style = "{d_accuracy:.2f} points, {d_leak:.3f} dB, {outcome}"
+        yield [
+            f"{pair['first']} against {pair['second']}",
+            *(style.format(**r) if r else NOT_RUN for r in (pair, mine)),
+        ]
 
 
-def beside(sealed: Record, replication: Record | None) -> pd.DataFrame:
-    rows = [
-        ["both", key, _text(value, 4), _text(sealed.arms["psnr"][key], 4), None]
-        for key, value in PUBLISHED["floors"].items()
-    ]
-    rows += [
-        [name, *row] for name, ours in (("sealed", sealed), ("replication", replication)) for row in _rows(name, ours)
-    ]
-    return pd.DataFrame(rows, columns=["study", "figure", "published", "ours", "agrees"])
+def beside(name: str, ours: Record | None) -> pd.DataFrame:
+    """Every figure of one of the two published studies."""
+    rows = list(_rows(name, ours))
+    for key, label in (("F0", "mean image"), ("FY", "true class's mean image")) if ours and name == "sealed" else ():
+        assert ours
+        rows.append([f"PSNR of the {label} (dB)", _text(PUBLISHED["floors"][key], 4), _text(ours.arms.psnr[key], 4)])
+    return pd.DataFrame(rows, columns=["figure", "published", "ours"])

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 
 import pytest
-from PIL import Image
 
 import tiny
 from equalbits import files
@@ -17,7 +16,7 @@ def records(monkeypatch):
 
 
 def test_a_broken_reference_or_citation_fails_the_render(tmp_path):
-    for name in ("_quarto.yml", "check_references.py", "references.bib"):
+    for name in ("_quarto.yml", "finish.py", "references.bib"):
         shutil.copy(tiny.ROOT / "paper" / name, tmp_path)
     (tmp_path / "index.qmd").write_text("# One {#sec-one}\n\nSee @sec-one, @fig-gone, @symbolon2026 and @nobody.\n")
     result = subprocess.run(["quarto", "render", tmp_path, "--to", "html"], capture_output=True, text=True)
@@ -32,36 +31,62 @@ def test_the_paper_refuses_a_record_that_does_not_verify(records, workshop):
         records.load()
 
 
-def test_the_readme_shows_the_records_figure_and_numbers(records):
-    record, readme = records.load()["matched-cpu"], (tiny.ROOT / "README.md").read_text()
-    with Image.open(tiny.ROOT / "docs/tradeoff.png") as figure:  # a copy of paper/_figures/matched-cpu-tradeoff.png
-        assert figure.info["Source"] == files.sha256(record.folder / "tables/summary.csv")
-    for name in ("TOPK@64", "BOT@64", "MATCH@64", "TOPK@64-separable", "POST@6-separable"):
-        arm = record.arms.loc[name]
-        assert f"| {name} | {arm.bits:.0f} | {arm.accuracy:.1%} | {arm.nll:.3f} | {arm.excess:.2f} |" in readme
+README = " ".join((tiny.ROOT / "README.md").read_text().split())
 
 
-def test_the_readme_gives_the_figures_of_flowers_and_speakers(records):
-    kept, readme = records.load(), " ".join((tiny.ROOT / "README.md").read_text().split())
-    for name in ("LAB", "BOT@4096", "CASCADE@8192", "WEBP@8192", "JPEG@8192"):
-        arm = kept["flowers"].arms.loc[name]
-        assert f"({name}) | {arm.mean_bits:,.0f} | {arm.accuracy:.1%} | {arm.excess:.1f} |" in readme
-    named = kept["speakers"].secrets_summary.set_index("arm").accuracy
-    assert f"speakers {named['TOPK@64']:.0%} of the time" in readme and f"gets {named['DOUBT@5']:.0%}," in readme
+def test_the_readmes_tables_are_the_records(records):
+    kept = records.load()
+    source = files.sha256(kept["matched-cpu"].folder / "tables/summary.csv")
+    assert source in (tiny.ROOT / "docs/tradeoff.svg").read_text()  # a copy of paper/_figures/matched-cpu-main.svg
+    for name, digits, rows in (
+        ("matched-cpu", 2, {"BOT@64": "features", "MATCH@64": "code", "TOPK@64": "scores"}),
+        ("matched-cpu", 2, {"TOPK@64-separable": "extra network", "POST@6-separable": "better network"}),
+        ("flowers", 1, {"LAB": "alone", "BOT@4096": "features", "CASCADE@8192": "unsure", "JPEG@8192": "JPEG"}),
+    ):
+        for arm, ending in rows.items():
+            ours = kept[name]
+            assert (
+                f"{ending} | {ours.bits(arm)} | {ours.accuracy(arm)} | {ours.arms.excess[arm]:.{digits}f} |" in README
+            )
 
 
-def test_the_readme_gives_the_reproductions_verdict(records):
-    verdict, readme = records.load()["sealed-primary"].verdict, (tiny.ROOT / "README.md").read_text()
-    assert f"| ours | {verdict['d_accuracy']:.1f} | {verdict['d_leak']:.2f} | {verdict['outcome']} |" in readme
+def test_the_readmes_sentences_are_the_records(records):
+    kept = records.load()
+    named, verdict = kept["speakers"].secrets_summary.set_index("arm").accuracy, kept["sealed-primary"].verdict
+    assert f"speakers {named['TOPK@64']:.0%} of the time" in README and f"gets {named['DOUBT@5']:.0%}," in README
+    assert f"{verdict['d_accuracy']:.1f} points more accurate and {verdict['d_leak']:.2f} dB less leaky" in README
+    assert f"within {kept['flowers'].lead('JPEG@8192', 'CASCADE@8192', 'accuracy')} of always" in README
+
+
+def test_a_sentence_that_claims_the_wrong_direction_stops_the_render(records):
+    ours = records.load()["matched-cpu"]
+    assert ours.lead("TOPK@64", "BOT@64", "leak") == "0.68 dB"
+    assert ours.change(("TOPK@64", "BOT@64"), "leak").startswith("−0.68 dB (−")
+    for metric in ("accuracy", "leak", "nll"):
+        with pytest.raises(AssertionError, match="does not lead"):
+            ours.lead("BOT@64", "TOPK@64", metric)
+    with pytest.raises(AssertionError, match="holds 0"):
+        ours.span(("TOPK@64", "MATCH@64"), "accuracy")
 
 
 def test_the_paper_marks_what_the_primary_rows_leave_out(records):
     published, ours = importlib.import_module("published"), records.load()["sealed-primary"]
-    table = published.beside(ours, None).set_index(["study", "figure"])["ours"]
-    ran = [figure.split(":")[0] for figure, text in table["sealed"].items() if ":" in figure and text != "not run"]
-    assert ran == ["BOT@64", "TOPK@64", "LAB"] and set(table["replication"]) == {"not run"}
-    lacking = published.unrun(ours)
-    assert len(lacking) == 5 and "RAW-native" in lacking[0] and "BOT@64" not in lacking[0]
+    table = published.beside("sealed", ours).set_index("figure")["ours"]
+    assert [arm for arm in published.PUBLISHED["sealed"]["arms"] if table[arm] != "not run"] == [
+        "BOT@64",
+        "TOPK@64",
+        "LAB",
+    ]
+    assert set(published.beside("replication", None)["ours"]) == {"not run"}
+
+
+def test_a_planned_study_is_listed_as_not_run_until_it_is_reported(records, workshop, capsys):
+    planned, ours = importlib.import_module("planned"), records.Record(tiny.ROOT / "outputs/sealed-primary")
+    planned.list_unrun({"cut1": ours})
+    planned.report(ours)
+    said = capsys.readouterr().out
+    assert said.count("Not run") == 6 and "`cut1`" not in said and "TOPK@64 wins on accuracy and on leakage." in said
+    assert (workshop / "_figures/sealed-primary-tradeoff.svg").exists() and "| BOT@64 | 64 | 68.8% |" in said
 
 
 @pytest.fixture

@@ -72,7 +72,10 @@ def _in_order(run, graph, digest, cores, options):
             seed, _, name = step.rpartition("/")
             execute_here(step, f"{step}.ipynb", study=".", seed=int(seed.removeprefix("seed-")) if seed else None)
             if name == paths.VERDICT:
-                page.write(run.folder, run.study.name)
+                with contextlib.nullcontext() if DRAWING else mock.patch.object(page, "figures") as figures:
+                    if figures:
+                        figures.svg.return_value = b""
+                    page.write(run.folder)
             steps.stamp(run.folder, step, digest)
     return ""
 

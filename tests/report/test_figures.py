@@ -8,9 +8,10 @@ from equalbits.analysis import tables
 from equalbits.report import figures
 
 
-@pytest.mark.parametrize("dpi", [90, 150])
-def test_no_two_labels_of_a_crowded_tradeoff_overlap_at_the_resolution_it_is_saved_at(dpi):
+@pytest.mark.parametrize(("dpi", "coinciding"), [(90, 0), (150, 0), (150, 6)])
+def test_no_two_labels_of_a_crowded_tradeoff_overlap_at_the_resolution_it_is_saved_at(dpi, coinciding):
     summary = tables.read(tiny.ROOT / "outputs/matched-cpu", "summary")
+    summary.loc[summary.index[:coinciding], ["accuracy", "excess"]] = 0.83, 0.2
     figure = figures.tradeoff(summary, "")
     figure.set_dpi(dpi)
     FigureCanvasAgg(figure).draw()

@@ -88,7 +88,10 @@ def test_a_study_reads_its_secrets_bounds_its_attackers_and_owns_up_to_a_failed_
     assert told.gain_low["corner", "SHADE@1"] > 0.2 and told["empty"]["corner", "SHADE@1"] > 5
     assert told.accuracy["noise"].max() < 0.4 and set(found.secrets.query("secret == 'noise'").kind) == {"number"}
     report = (folder / "report.html").read_text()
-    assert printed.split()[0] == "secret" and report.index("read rightly") < report.index("Outcome")
+    assert "Leakage cannot be compared" in report and "attack failed</td>" in report
+    assert printed.split()[0] == "secret" and report.index("“corner” 100% of the time from SHADE@1") < report.index(
+        "<h1>"
+    )
 
     rows = found.arms.query("seed == 1 and role == 'attack'").set_index(["arm", "attacker"])
     white, linear = rows.loc["SHADE@1", "Search"], rows.loc["SHADE@1", "Ridge"]

@@ -76,18 +76,21 @@ def times(folder, pattern):
 
 def test_a_run_ends_with_the_arms_the_verdict_and_a_report_that_needs_nothing_else(finished):
     said, verdict = Path("stdout").read_text(), files.read_json(finished / "verdict.json")
-    assert verdict["valid"] and verdict["sentence"] in said and "SIGNS@32" in said
+    page, headline = (finished / "report.html").read_text(), said.partition("Finding\n")[2].splitlines()[0].strip()
+    assert verdict["valid"] and re.search("(?i)accuracy.*leakage|leakage.*accuracy", headline) and "Outcome" not in said
+    assert said.count("leakage (dB)") == 1 and said.index("the custom format Signs") < said.index("How sure")
     assert "Short schedule: 1 network epoch and 1 arm epoch," in said
     assert said.endswith(f"Report: {FOLDER}/report.html\n")
-    page = (finished / "report.html").read_text()
-    assert verdict["sentence"] in page and "held out for testing" in page
-    assert set(re.findall(r'(?:src|href)="(.{10})', page)) == {"data:image"}
+    assert f"<h1>{headline}</h1>" in page and "held out for testing" in page
+    assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
+    links = set(re.findall(r'href="([^"]+)', page))
+    assert len(links) == 7 and all((finished / link).is_file() for link in links)
     assert set(tables.read(finished, "arms")["attacker"]) == {"MLP", "Linear", "MLP-shuffled", "floor"}
 
 
 def test_names_stay_text_in_paths_commands_tables_and_the_report(finished):
     assert ODD in set(tables.read(finished, "arms")["arm"])
-    assert f">{html.escape(ODD)}</td>" in (finished / "report.html").read_text()
+    assert f"<td>{html.escape(ODD)}</td>" in (finished / "report.html").read_text()
     assert not list(Path().rglob("x")) and len(list((finished / "seed-1/server").iterdir())) == 4
 
 
@@ -246,3 +249,15 @@ def test_a_card_holds_a_limited_number_of_seeds(workshop, monkeypatch):
     monkeypatch.setattr(scheduler, "_cards", lambda: 1)
     log = scheduler._snakemake(run, steps.graph(run.study), "", 6, ["--touch"])
     assert max(re.findall(r"Execute (\d+) jobs", log)) == "3"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores", "at_once"),
+    [({}, 2, 3), ({}, 1, 1), ({}, 4, 3), ({"size": [224, 224]}, 2, 1), ({"seeds": [1, 2, 3, 4]}, 2, 2)],
+)
+def test_only_small_seeds_crowd_the_cores(monkeypatch, settings, cores, at_once):
+    from equalbits.runs import scheduler
+
+    monkeypatch.setattr("snakemake.utils.available_cpu_count", lambda: cores)
+    study = tiny.study_file.load(tiny.study_file.find("quick")).model_copy(update=settings)
+    assert scheduler.abreast(study, scheduler.default_cores(study, [])) == at_once

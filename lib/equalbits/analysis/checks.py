@@ -136,17 +136,27 @@ def failed_attackers(facts: Facts) -> list[str]:
     return [FAILED.format(name) for name in sorted(failed)]
 
 
+def commonest(facts: Facts) -> list[str]:
+    """What accuracy takes no message at all."""
+    share = facts[0].get("commonest_class")
+    return [f"Always answering the commonest class is right on {share:.1%} of the test images."] if share else []
+
+
 def guessing(facts: Facts) -> list[str]:
-    """What accuracy takes no message at all, and a sentence for each arm that does no better."""
+    """A sentence for each arm that does no better than that."""
     idle = {
         name: None
         for seed in facts
         for name, arm in seed["arms"].items()
         if arm.get("dev_accuracy", 1) <= seed["dev"]["commonest_class"]
     }
-    share = facts[0].get("commonest_class")
-    said = [f"Always answering the commonest class is right on {share:.1%} of the test images."] if share else []
-    return said + [f"{name} did not learn: in some seed, it does no better than that on dev." for name in idle]
+    return [f"{name} did not learn: in some seed, it does no better on dev than the commonest class." for name in idle]
+
+
+def warnings(facts: Facts, checked: pd.DataFrame, failed: list[str]) -> list[str]:
+    """All that a reader must know before trusting a figure. `failed` are the arms on which the attack failed."""
+    said = [f"Check {row.check} failed: {row.detail}." for row in checked.query("result == 'failed'").itertuples()]
+    return [*said, *guessing(facts), *failed_attackers(facts), *failed_attacks(failed)]
 
 
 CHECKS = decoders_learn, shuffled_pairs_teach_nothing, client_stays_frozen, wire_is_exact, units_finish, network_learns

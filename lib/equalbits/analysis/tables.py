@@ -65,9 +65,13 @@ class SeedScores:
         return self.scores[key].astype(np.float64)
 
 
+def load_facts(folder: Path) -> list[dict[str, Any]]:
+    seeds = files.read_json(folder / "study.json")["seeds"]
+    return [files.read_json(folder / f"scores/seed-{seed}.json") for seed in seeds]
+
+
 def load_seeds(folder: Path) -> list[SeedScores]:
-    stems = [folder / "scores" / f"seed-{seed}" for seed in files.read_json(folder / "study.json")["seeds"]]
-    return [SeedScores(dict(np.load(f"{stem}.npz")), files.read_json(stem.with_suffix(".json"))) for stem in stems]
+    return [SeedScores(dict(np.load(folder / f"scores/seed-{each['seed']}.npz")), each) for each in load_facts(folder)]
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -13,7 +13,7 @@ from equalbits.study import Study
 SSIM_MARGIN = 0.02
 
 
-def _measured(comparisons: pd.DataFrame, pair: list[str], kind: str) -> dict[tuple[str, str], Difference]:
+def measured(comparisons: pd.DataFrame, pair: list[str], kind: str) -> dict[tuple[str, str], Difference]:
     """A pair's differences by metric and attacker. One seed has only the interval over images."""
     rows = comparisons[(comparisons["first"] == pair[0]) & (comparisons["second"] == pair[1])].fillna({"attacker": ""})
     return {
@@ -32,7 +32,7 @@ def readings(comparisons: pd.DataFrame, study: Study, failed: Sequence[str] = ()
     """
     rows = []
     for pair in [study.primary, *study.secondary]:
-        found = _measured(comparisons, pair, study.interval)
+        found = measured(comparisons, pair, study.interval)
         accuracy, nll = found["accuracy", ""], found["nll", ""]
         row: dict[str, Any] = {"first": pair[0], "second": pair[1], "d_accuracy": accuracy.mean, "d_nll": nll.mean}
         row["wins_on_nll"] = rules.wins_on_nll(nll)
@@ -49,17 +49,17 @@ def readings(comparisons: pd.DataFrame, study: Study, failed: Sequence[str] = ()
 
 def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study, failed: Sequence[str] = ()) -> dict[str, Any]:
     kinds = list(comparisons["interval"].unique()) if len(study.seeds) > 1 else ["images"]
-    measured = {kind: _measured(comparisons, study.primary, kind) for kind in kinds}
+    found = {kind: measured(comparisons, study.primary, kind) for kind in kinds}
     outcomes = {
-        "sealed": {k: rules.sealed_outcome(d["accuracy", ""], d["leak", COUNTED]) for k, d in measured.items()},
-        "replication": {k: rules.replication_outcome(d["leak", COUNTED]) for k, d in measured.items()},
+        "sealed": {k: rules.sealed_outcome(d["accuracy", ""], d["leak", COUNTED]) for k, d in found.items()},
+        "replication": {k: rules.replication_outcome(d["leak", COUNTED]) for k, d in found.items()},
     }
     if blind := " and ".join(arm for arm in study.primary if arm in failed):
         outcomes = {"sealed": dict.fromkeys(kinds, "U"), "replication": dict.fromkeys(kinds, "R3")}
     kind, valid = study.interval if len(study.seeds) > 1 else "images", not (checks["result"] == "failed").any()
-    accuracy, leak = measured[kind]["accuracy", ""], measured[kind]["leak", COUNTED]
+    accuracy, leak = found[kind]["accuracy", ""], found[kind]["leak", COUNTED]
     outcome = outcomes[study.rule][kind] if valid else "void"
-    others = [d for (metric, by), d in measured[kind].items() if metric == "leak" and by in study.attackers]
+    others = [d for (metric, by), d in found[kind].items() if metric == "leak" and by in study.attackers]
     caveats = [study.caveat, "One seed: the intervals leave out how much seeds differ." * (len(study.seeds) == 1)]
     return {
         "study": study.name,
@@ -85,22 +85,3 @@ def decide(comparisons: pd.DataFrame, checks: pd.DataFrame, study: Study, failed
         ),
         "outcomes": outcomes if valid else None,
     }
-
-
-def in_words(verdict: dict[str, Any]) -> list[str]:
-    """The verdict as plain sentences, for the terminal, the report and the paper."""
-    over = {"images": "images only"}.get(verdict["interval"], "seeds and images")
-
-    def size(key: str, digits: int, unit: str) -> str:
-        low, high = verdict[f"{key}_ci"]
-        return f"{verdict[key]:+.{digits}f} {unit} ({low:+.{digits}f} to {high:+.{digits}f})"
-
-    sentences = [f"{verdict['sentence']} (Outcome {verdict['outcome']}.)"]
-    if verdict["valid"]:
-        sentences.append(
-            f"In favour of {verdict['first']}, accuracy differs by {size('d_accuracy', 2, 'points')} "
-            f"and leakage by {size('d_leak', 3, 'dB')}, with 95% intervals over {over}."
-        )
-    if verdict["decoder_dependent"]:
-        sentences.append("The result depends on the attacker: in the first seed they disagree in sign or by over 1 dB.")
-    return [*sentences, *filter(None, [verdict["caveat"]])]

@@ -165,8 +165,8 @@ def from_bytes(content: bytes, size: Size, stretch: float = 1) -> np.ndarray | N
 
 
 def _share(cut: float) -> str:
-    """In steps of 5%, so that photos of many shapes make few notes."""
-    return f"about {5 * round(20 * cut)}%" if cut > 0.025 else "under 3%"
+    """In three steps, so that photos of many shapes make few notes."""
+    return "under a tenth" if cut < 0.1 else "a tenth to a half" if cut <= 0.5 else "over half"
 
 
 def _fit(image: Image.Image, size: Size) -> tuple[np.ndarray, list[str]]:

@@ -35,6 +35,13 @@ def stratify(labels: np.ndarray, rng: np.random.Generator, groups: np.ndarray | 
     return [np.sort(np.concatenate(part)) for part in zip(*cuts, strict=True)]
 
 
+def thinned(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of the rows, evenly spaced within each class. No class is lost."""
+    classes = (rows[labels[rows] == label] for label in np.unique(labels[rows]))
+    kept = [own[np.linspace(0, len(own) - 1, -(-len(own) * count // len(rows)), dtype=int)] for own in classes]
+    return np.unique(np.concatenate(kept))
+
+
 def mirror(images: np.ndarray) -> np.ndarray:
     return images[:, :, ::-1].copy()
 
@@ -42,9 +49,11 @@ def mirror(images: np.ndarray) -> np.ndarray:
 class Data:
     """One split of a data set, with the probes' coins and subsets from the same generator."""
 
-    def __init__(self, dataset: Dataset, split_seed: int, mirrors: bool = True) -> None:
+    def __init__(self, dataset: Dataset, split_seed: int, mirrors: bool = True, task_images: int | None = None) -> None:
         rng, self.size = np.random.default_rng(split_seed), dataset.test_images.shape[1:3]
         rows = stratify(dataset.train_labels, rng, groups := dataset.train_groups)
+        if task_images and task_images < len(rows[0]):
+            rows[0] = thinned(rows[0], dataset.train_labels, task_images)
         self.task, self.dev, self.aux = (
             Split.of(dataset.train_images[part], dataset.train_labels[part], None if groups is None else groups[part])
             for part in rows

@@ -1,69 +1,64 @@
 """Every figure, in one seaborn theme. `show.figure` puts one into a notebook."""
 
+import io
 import math
 import re
+import textwrap
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from adjustText import adjust_text
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
 from equalbits.analysis.tables import failed_attacks
+from equalbits.report import labels
 from equalbits.rules import LEAK_MARGIN
 from equalbits.study.settings import FLOORS
 
 PALETTE = sns.color_palette("colorblind")
 FAMILIES = dict(zip(("TOPK", "BOT", "MATCH", "POST", "RAW", "SPARSE"), PALETTE, strict=False)) | {"LAB": PALETTE[9]}
 FAMILIES |= {"CASCADE": PALETTE[3], "DOUBT": PALETTE[4], "WEBP": PALETTE[4], "JPEG": PALETTE[5]}
-GREY, WIDTH = "#555555", 7.0
+GREY, WIDE, NARROW = "#555555", 7.0, 5.0  # inches; a narrow chart can still be read on a phone
 # Without hinting, a label is as wide when saved as when it was placed.
 THEME = sns.axes_style("whitegrid", {"grid.color": "0.92"}) | sns.plotting_context("paper", 0.95)
 themed = matplotlib.rc_context(THEME | {"text.parse_math": False, "text.hinting": "no_hinting"})
 
 
 def _colour(name: str) -> Any:
-    return FAMILIES.get(re.split("[@ -]", name)[0], GREY)
+    return next((FAMILIES[word] for word in re.findall(r"\w+", name) if word in FAMILIES), GREY)
 
 
-def _new(height: float, note: str = "", widths: tuple[int, ...] = (1,), **labels: Any) -> tuple[Figure, Any]:
-    figure = Figure((WIDTH, height), layout="constrained")
+def _blank(width: float, height: float, note: str) -> Figure:
+    figure = Figure((width, height), layout="constrained")
     FigureCanvasAgg(figure)
     if note:
-        figure.suptitle(note, fontsize=8, color=GREY, wrap=True)
-    return figure, figure.subplots(1, len(widths), width_ratios=widths, subplot_kw=labels)
+        figure.suptitle(textwrap.fill(note, round(16 * width)), fontsize=8, color=GREY)
+    return figure
+
+
+def _new(
+    height: float, note: str = "", widths: tuple[int, ...] = (1,), width: float = WIDE, **settings: Any
+) -> tuple[Figure, Any]:
+    figure = _blank(width, height, note)
+    return figure, figure.subplots(1, len(widths), width_ratios=widths, subplot_kw=settings)
 
 
 def _label(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
-    """Write each name near its point, where it covers no other name or point."""
-    figure: Any = axes.figure
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    if not points:
-        return
-    places = np.array(list(points.values()))
+    labels.place(axes, points, {name: 0.8 * np.array(to_rgb(_colour(name))) for name in points})
 
-    def moved(right: float, up: float) -> np.ndarray:
-        return axes.transData.inverted().transform(
-            axes.transData.transform(places) + figure.dpi * np.array([right, up])
-        )
 
-    starts = zip(points, moved(0.05, 0.11), strict=True)
-    texts = [axes.text(x, y, name, color=_colour(name), size=7.5, va="center") for name, (x, y) in starts]
-    dots = [Bbox(corners) for corners in zip(moved(-0.03, -0.03), moved(0.03, 0.03), strict=True)]
-    aims = {
-        "target_x": places[:, 0],
-        "target_y": places[:, 1],
-        "arrowprops": {"arrowstyle": "-", "color": "0.6", "lw": 0.4},
-    }
-    forces = {"force_static": (0.3, 0.8), "force_explode": (0, 0), "force_pull": (0.002, 0.002), "expand": (1.2, 1.2)}
-    adjust_text(texts, objects=dots, avoid_self=False, ax=axes, iter_lim=150, min_arrow_len=12, **aims, **forces)
+@themed
+def svg(figure: Figure, **metadata: str) -> bytes:
+    """The same bytes for the same figure, with its letters as shapes, so that they need no font."""
+    drawn = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "equalbits"}):
+        figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None} | metadata)
+    return drawn.getvalue()
 
 
 def _widen(axes: Axes, room: float) -> None:
@@ -142,19 +137,20 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
 @themed
 def panel(rows: dict[str, np.ndarray], note: str = "") -> Figure:
     """A row of images for each name. Many rows go in two blocks, each under the first row and with fewer images."""
-    first, *names = rows
-    blocks = np.array_split(names, 1 + (len(names) > 8))
+    first, *others = rows
+    blocks = np.array_split(others, 1 + (len(others) > 8))
     figure, panels = _new(0.9 + 0.55 * len(blocks[0]) / len(blocks) ** 0.5, note, widths=(1,) * len(blocks))
     for axes, block in zip(np.atleast_1d(panels), blocks, strict=True):
         images = np.stack([rows[name] for name in (first, *block)])[:, : 8 if len(blocks) == 1 else 5]
         _picture(axes, _mosaic(images, 255))
-        axes.set_yticks((images.shape[2] + 2) * (np.arange(len(images)) + 0.5), [first, *block], size=7.5)
+        names = [labels.shortened(name, 24) for name in (first, *block)]
+        axes.set_yticks((images.shape[2] + 2) * (np.arange(len(images)) + 0.5), names, size=8.5)
     return figure
 
 
 @themed
 def bootstrap(draws: dict[str, np.ndarray], note: str) -> Figure:
-    figure, axes = _new(2.4, note, xlabel="difference in leakage (dB)", ylabel="draws")
+    figure, axes = _new(2.4, note, xlabel="leakage saved by the first arm (dB)", ylabel="draws")
     sns.histplot(draws, bins=60, element="step", palette=[GREY, FAMILIES["TOPK"]][: len(draws)], ax=axes)
     return figure
 
@@ -170,7 +166,9 @@ def seeds_and_intervals(rows: pd.DataFrame, seeds: list[int], note: str) -> Figu
     sns.scatterplot(x=values, y=[f"seed {seed}" for seed in seeds], color=GREY, ax=axes)
     sns.scatterplot(x=rows["mean"].to_numpy(), y=names, color=FAMILIES["TOPK"], ax=axes)
     axes.hlines(names, rows["low"], rows["high"], color=FAMILIES["TOPK"])
-    axes.set_xlabel(f"PSNR of {rows['second'].iloc[0]} minus PSNR of {rows['first'].iloc[0]} (dB); dashed: the margin")
+    axes.set_xlabel(
+        f"leakage that {rows['first'].iloc[0]} saves over {rows['second'].iloc[0]} (dB); dashed: the margin"
+    )
     axes.set_ylim(len(values) + len(rows) - 0.4, -0.6)
     return figure
 
@@ -184,24 +182,25 @@ def tradeoff(summary: pd.DataFrame, note: str) -> Figure:
     arms["line"] = arms.index.str.replace(r"@\d+", "@", regex=True)
     corner = arms[(arms["percent"] > arms["percent"].max() - 7) & (arms["excess"] < arms["excess"].min() + 0.7)]
     views = [arms, corner] if 6 <= len(corner) < len(arms) else [arms]
-    figure, panels = _new(4.2, note, widths=(2, 3)[: len(views)])
-    figure.supxlabel(f"leakage: PSNR in dB above FY, which is {table['psnr']['FY']:.2f} dB", size=9)
-    panels, colours = np.atleast_1d(panels), {line: _colour(line) for line in arms["line"]}
+    figure = _blank(NARROW, 3.8 + 2.8 * (len(views) - 1), note)
+    panels = figure.subplots(len(views), squeeze=False, height_ratios=(2, 3)[: len(views)])[:, 0]
+    colours = {line: _colour(line) for line in arms["line"]}
     if arms["excess"].max() > 2:
         panels[0].set_xscale("symlog", linthresh=1, linscale=1)
-        panels[0].set_xticks(ticks := [0, 0.5, 1, 2, 4, 8], [f"{tick:g}" for tick in ticks])
-    upright: dict[str, Any] = {"color": GREY, "size": 7.5, "rotation": 90, "ha": "right", "va": "bottom"}
+        ticks = [tick for tick in (0, 0.5, 1, 2, 4, 8, 16, 32) if tick < 2 * arms["excess"].max()]
+        panels[0].set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     for axes, view in zip(panels, views, strict=True):
-        for floor, meaning in [("FY", "the true label"), ("F0", "no message")][: 2 if view is arms else 1]:
-            axes.axvline(at := table["excess"][floor], color=GREY, lw=0.8, ls="--")
-            axes.text(at, 0.02, f"{floor}: {meaning}", transform=axes.get_xaxis_transform(), **upright)
+        axes.axvline(0, color=GREY, lw=0.8, ls="--")
         style: dict[str, Any] = {"marker": "o", "lw": 0.6, "sort": False, "estimator": None, "legend": False}
         sns.lineplot(view, x="excess", y="percent", hue="line", palette=colours, ax=axes, **style)
-        axes.set(xlabel="", ylabel="test accuracy (%)" if view is arms else "")
-        axes.margins(0.1)
-        _widen(axes, 0.3)
+        axes.set(xlabel="", ylabel="test accuracy (%)")
+        axes.margins(0.08, 0.15)
+        _widen(axes, 0.15)
+    panels[-1].set_xlabel("leakage (dB); the dashed line is what the true class alone gives")
     if len(views) > 1:
-        panels[0].indicate_inset(inset_ax=panels[1], edgecolor=GREY, lw=0.5)
+        panels[1].set_title("the box above, enlarged", size=8, color=GREY)
+        for connector in panels[0].indicate_inset(inset_ax=panels[1], edgecolor=GREY, lw=0.5).connectors:
+            connector.set_visible(False)
         views[0] = arms.drop(corner.index)
     for axes, view in zip(panels, views, strict=True):
         _label(axes, {str(name): (row["excess"], row["percent"]) for name, row in view.iterrows()})
@@ -213,7 +212,7 @@ def accuracy_by_bits(summary: pd.DataFrame, aim: float) -> Figure:
     """Accuracy against mean bits, with a line for each format and a dashed one at the accuracy that is aimed for."""
     arms = summary.dropna(subset="accuracy").sort_values("mean_bits")
     families = arms.groupby(arms["arm"].str.replace(r"@\d+", "", regex=True))
-    figure, axes = _new(3.6, xlabel="mean bits for one image", ylabel="test accuracy (%)", xscale="log")
+    figure, axes = _new(3.6, width=NARROW, xlabel="mean bits for one image", ylabel="test accuracy (%)", xscale="log")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.axhline(100 * aim, color=GREY, lw=0.8, ls="--")
     lines = {str(name): (rows["mean_bits"].to_numpy(), 100 * rows["accuracy"].to_numpy()) for name, rows in families}
@@ -230,7 +229,7 @@ def saturation(arms: pd.DataFrame, note: str) -> Figure:
         for (arm, base), rows in first.groupby(["arm", first["attacker"].str.replace(r"-\d+-pairs$", "", regex=True)])
         if (rows["role"] == "curve").any()
     }
-    figure, axes = _new(2.8, note, xlabel="training pairs", ylabel="PSNR above FY (dB)", xscale="log")
+    figure, axes = _new(2.8, note, xlabel="training pairs", ylabel="leakage (dB)", xscale="log")
     axes.axhline(0, color=GREY, lw=0.8, ls="--")
     axes.set_xticks(ticks := sorted({int(n) for x, _ in lines.values() for n in x}), [f"{n:,}" for n in ticks])
     axes.minorticks_off()

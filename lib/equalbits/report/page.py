@@ -1,43 +1,81 @@
-"""The run's report: the verdict, the first seed's redrawn images and the statistics, as one HTML file without code."""
+"""The report: one page for the person who must decide. Its prose and layout are in page.html."""
 
-import html
-import sys
+import base64
+import re
 from pathlib import Path
+from typing import Any
 
-import nbformat
+import jinja2
+import pandas as pd
 
 from equalbits import files, paths
-
-# A virtual environment that borrows its base's packages does not look there for their templates.
-TEMPLATES = f"{sys.base_prefix}/share/jupyter/nbconvert/templates"
-STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
-table { border-collapse: collapse; font-size: 14px; margin: 1rem 0; display: block; overflow-x: auto }
-th, td { padding: .2rem .6rem; border-bottom: 1px solid #ddd }
-img { width: 44rem; max-width: 100% }
-"""
+from equalbits.analysis import checks, tables, verdict
+from equalbits.report import figures, finding, show, words
 
 
-def write(folder: Path, title: str) -> None:
-    from nbconvert import HTMLExporter  # a second to import, and only the last step needs it
+def _costs(summary: pd.DataFrame) -> pd.DataFrame:
+    rows = summary.assign(beaten=tables.beaten_by(summary).replace("", "none")).dropna(subset="accuracy")
+    shown = {"message": rows["arm"], "time (ms)": rows.get("client_ms"), "arithmetic (MMAC)": rows["client_macs"] / 1e6}
+    return show.formatted(pd.DataFrame(shown | {"beaten by": rows["beaten"]}))
 
-    exporter = HTMLExporter(
-        template_name="basic",
-        extra_template_basedirs=[TEMPLATES],
-        extra_template_paths=[TEMPLATES],
-        exclude_input=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
+
+def _pairs(found: finding.Finding, comparisons: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for first, second in [found.study["primary"], *found.study["secondary"]]:
+        measured = verdict.measured(comparisons, [first, second], found.decided["interval"])
+        accuracy = measured[finding.ACCURACY.key]
+        leak = None if {first, second} & {*found.failed} else measured.get(finding.LEAKAGE.key)
+        rows.append(
+            {
+                "pair": f"{first} against {second}",
+                "accuracy (points)": words.change("accuracy", accuracy.mean, accuracy.low, accuracy.high),
+                "leakage (dB)": words.change("leak", leak.mean, leak.low, leak.high) if leak else "",
+                "reading": finding.winners(first, second, accuracy, leak) if found.decided["valid"] else "none",
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _columns(rows: pd.DataFrame, names: str) -> pd.DataFrame:
+    return show.formatted(rows.reindex(columns=["arm", *names.split()]).rename(columns={"arm": "message"}))
+
+
+def _probes(probed: pd.DataFrame) -> pd.DataFrame:
+    return _columns(probed.groupby("arm", sort=False).mean().reset_index(), "flip brightness membership")
+
+
+def write(folder: Path) -> None:
+    """The page shows the first seed's images only if the notebook beside it does."""
+    study, decided = (files.read_json(folder / f"{name}.json") for name in ("study", "verdict"))
+    summary, comparisons, checked = (tables.read(folder, name) for name in ("summary", "comparisons", "checks"))
+    facts, told = tables.load_facts(folder), tables.read_if_any(folder, "secrets_summary")
+    found, attackers = (
+        finding.Finding(decided, study, summary, comparisons),
+        f"seed-{study['seeds'][0]}/{paths.ATTACKERS}",
     )
-    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{html.escape(title)}</title>'
-    first = f"seed-{files.read_json(folder / 'study.json')['seeds'][0]}/{paths.ATTACKERS}"
-    notebooks = [nbformat.read(folder / f"{name}.ipynb", 4) for name in (paths.VERDICT, first, paths.STATS)]
-    cells = notebooks[1].cells
-    shown = [
-        n
-        for n, cell in enumerate(cells)
-        if any(o.get("metadata", {}).get("name") == "panel" for o in cell.get("outputs", []))
-    ]
-    notebooks[1].cells = [cell for n in shown for cell in cells[n - 1 : n + 1]]  # the pictures, under their heading
-    body = (exporter.from_notebook_node(notebook)[0] for notebook in notebooks)
-    files.write(folder / "report.html", "\n".join([head, f"<style>{STYLE}</style>", *body]))
+    attacked = found.summary.dropna(subset="psnr")
+    panel, credit = (show.output(folder / f"{attackers}.ipynb", name) for name in ("panel", "credit"))
+    parts: dict[str, Any] = {
+        "study": study,
+        "data": facts[0]["data"],
+        "finding": found,
+        "told": found.secrets(told),
+        "warnings": checks.warnings(facts, checked, found.failed),
+        "commonest": checks.commonest(facts),
+        "chart": base64.b64encode(figures.svg(figures.tradeoff(summary, decided["caveat"]))).decode(),
+        "attackers": attackers,
+        "panel": "".join(panel.get("image/png", "")),
+        "credit": re.sub(r"\\(.)", r"\1", "".join(credit.get("text/markdown", ""))),
+        "secrets": show.secrets(told) if len(told) else told,
+        "arms": words.arms(summary, study, in_detail=True),
+        "costs": _costs(summary),
+        "pairs": _pairs(found, comparisons),
+        "attacks": _columns(show.with_ceilings(attacked), "attacker tail pooled_psnr ceiling"),
+        "matches": _columns(found.summary, "linkage median_rank feature_distance"),
+        "probes": _probes(tables.read(folder, "probes")),
+        "checks": checked[["claim", "result", "detail"]].rename(columns={"claim": "check"}),
+    }
+    template = jinja2.Template(
+        Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True, trim_blocks=True
+    )
+    files.write(folder / "report.html", template.render(parts, words=words, paths=paths, is_number=show.is_numeric))

@@ -18,7 +18,6 @@ from nbclient.exceptions import DeadKernelError
 
 from equalbits import files, paths, progress
 from equalbits.files import Refusal
-from equalbits.report import page
 from equalbits.runs import sources, steps
 
 
@@ -78,7 +77,9 @@ def execute(step: str, digest: str, scratch: Path) -> None:
         if draft.exists():
             _save(nbformat.read(draft, 4), Path(f"{step}.ipynb"))
     if name == paths.VERDICT:
-        page.write(Path(), files.read_json(Path("study.json"))["name"])
+        from equalbits.report import page  # seconds to import, and only the last step needs it
+
+        page.write(Path())
     steps.stamp(Path(), step, digest)
 
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from snakemake.utils import available_cpu_count
-
 from equalbits import files, paths
 from equalbits.files import Refusal
 from equalbits.runs import parts, record, scheduler, sources, steps
@@ -17,7 +15,12 @@ def execute_seeds(run: Run, seeds: list[int], places: list[Path], cores: int | N
     """Run some seeds and make a part of each. Earlier parts give choices, finished seeds and finished units."""
     from equalbits.runs import preflight
 
-    folder, study, identity, cores = run.folder, run.study, run.identity(), cores or available_cpu_count()
+    folder, study, identity, cores = (
+        run.folder,
+        run.study,
+        run.identity(),
+        cores or scheduler.default_cores(run.study, options),
+    )
     seeds, first, given = study.among(seeds), study.seeds[0], parts.find(places)
     scheduler.check_options(options)
     for part in given:

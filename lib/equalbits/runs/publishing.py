@@ -59,4 +59,4 @@ def redact(folder: Path, pictures: bool) -> None:
         files.write(path, json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
     _shorten_paths(folder)
     if (folder / f"{paths.VERDICT}.ipynb").exists():
-        page.write(folder, files.read_json(folder / "study.json")["name"])
+        page.write(folder)

@@ -105,7 +105,7 @@ class Run:
     def data(self, split_seed: int) -> Data:
         """The last split is kept, since seeds often share it."""
         if self._data is None or self._data.split_seed != split_seed:
-            self._data = Data(self._dataset(), split_seed, self.study.mirrors)
+            self._data = Data(self._dataset(), split_seed, self.study.mirrors, self.study.task_images)
         return self._data
 
     def forget_data(self) -> None:

@@ -25,6 +25,14 @@ def check_options(options: list[str]) -> None:
         raise Refusal(f"{unknown[0]} is an option of neither equalbits nor Snakemake. See `equalbits run --help`.")
 
 
+def default_cores(study: Study, options: list[str]) -> int:
+    """Every core. With one seed more than cores, small seeds share them all, which beats taking turns."""
+    from snakemake.utils import available_cpu_count
+
+    cores, small = available_cpu_count(), not (study.network.model or study.size or remote(options))
+    return cores + (small and 1 < cores == len(study.seeds) - 1)
+
+
 def abreast(study: Study, cores: int) -> int:
     """Seeds side by side. The whole study decides, so that a seed has the same threads and sums when it runs apart."""
     return max(count for count in range(1, cores + 1) if len(study.seeds) % count == 0)

@@ -1,17 +1,22 @@
 """`equalbits run` and `equalbits seal`: decide what is left to do, have it done, and say how it went."""
 
 import contextlib
+import shlex
+import textwrap
 from pathlib import Path
-
-from snakemake.utils import available_cpu_count
+from typing import Any
 
 from equalbits import files, paths
-from equalbits.analysis import checks, tables, verdict
+from equalbits.analysis import checks, tables
 from equalbits.files import Refusal
-from equalbits.report import show
+from equalbits.report import finding, show, words
 from equalbits.runs import record, scheduler, steps
 from equalbits.runs.manifest import Manifest
 from equalbits.runs.run import SETTINGS, Run
+
+WIDTH = 110
+HANGING: dict[str, Any] = {"initial_indent": "  ", "subsequent_indent": "    ", "break_long_words": False}
+HANGING["break_on_hyphens"] = False  # names and paths stay whole
 
 
 def dry_run(run: Run, seeds: list[int] | None = None) -> None:
@@ -44,7 +49,7 @@ def execute(run: Run, cores: int | None, options: list[str]) -> None:
                 preflight,  # PyTorch takes seconds to import, and a finished run has no use for it
             )
 
-            manifest = Manifest(folder, digest, cores or available_cpu_count())
+            manifest = Manifest(folder, digest, cores or scheduler.default_cores(run.study, options))
             preflight.check(run)
             run.begin()
             run.note_pool()
@@ -64,23 +69,35 @@ def _finished(folder: Path) -> str | None:
     return None
 
 
+def _beside_record(run: Run) -> list[str]:
+    """One line on the record of the same name, if it has the same data and pair."""
+    kept, study = paths.outputs() / paths.slug(run.study.name), run.study.public()
+    if not (kept / record.SUMS).exists():
+        return []
+    theirs, decided = (files.read_json(kept / f"{name}.json") for name in ("study", "verdict"))
+    if not decided["valid"] or any(theirs[key] != study[key] for key in ("data", "primary")):
+        return []
+    return [f"In the record {paths.shown(kept)}, {decided['first']} {finding.gaps(decided)}."]
+
+
 def conclude(run: Run) -> None:
-    summary, kept = tables.read(run.folder, "summary"), paths.outputs() / paths.slug(run.study.name)
-    if len(secrets := tables.read_if_any(run.folder, "secrets_summary")):
-        print(show.secrets(secrets).to_string(index=False), end="\n\n")
-    varied = " mean_bits" * bool((summary.get("mean_bits", summary["bits"]) < summary["bits"]).any())
-    print(show.plain(summary, f"arm bits{varied} accuracy nll psnr excess attacker"))
-    if (kept / record.SUMS).exists() and files.read_json(kept / "study.json")["data"] == run.study.public()["data"]:
-        beside = summary.merge(tables.read(kept, "summary"), on="arm", suffixes=("", "_in_record"))
-        print(f"\nBeside the record {paths.shown(kept)}, outcome {files.read_json(kept / 'verdict.json')['outcome']}:")
-        print(show.plain(beside, "arm accuracy accuracy_in_record psnr psnr_in_record"))
-    facts = [files.read_json(run.folder / f"scores/seed-{seed}.json") for seed in run.study.seeds]
-    doubts = tables.read(run.folder, "checks").query("result != 'passed'")
-    notes = [*facts[0]["data"]["notes"], *checks.guessing(facts), *checks.failed_attackers(facts)]
-    notes += checks.failed_attacks(tables.failed_attacks(summary))
-    notes += [f"{row.check} {row.result}: {row.detail}." for row in doubts.itertuples()]
-    print("", *notes, *verdict.in_words(files.read_json(run.folder / "verdict.json")), sep="\n")
-    print(f"\nReport: {paths.shown(run.folder / 'report.html')}")
+    folder, study = run.folder, run.study.public()
+    summary, comparisons, checked = (tables.read(folder, name) for name in ("summary", "comparisons", "checks"))
+    found = finding.Finding(files.read_json(folder / "verdict.json"), study, summary, comparisons)
+    facts, told = tables.load_facts(folder), tables.read_if_any(folder, "secrets_summary")
+    skipped = [f"Check {row.check} not run: {row.detail}." for row in checked.query("result == 'not run'").itertuples()]
+    if len(told):
+        print(show.plain(show.formatted(show.secrets(told))), end="\n\n")
+    print(*facts[0]["data"]["notes"], *skipped, *checks.commonest(facts), sep="\n", end="\n\n")
+    print(show.plain(words.arms(summary, study)), textwrap.fill(f"{words.LEAKAGE} {words.LOG_LOSS}", WIDTH), sep="\n\n")
+    sections = {
+        "Finding": [*found.secrets(told), found.headline, *found.sizes],
+        "How sure": [*checks.warnings(facts, checked, found.failed), *found.certainty, *_beside_record(run)],
+        "What next": found.next_steps(shlex.quote(paths.shown(folder))),
+    }
+    for heading, sentences in sections.items():
+        print(f"\n{heading}", *(textwrap.fill(sentence, WIDTH, **HANGING) for sentence in sentences), sep="\n")
+    print(f"\nReport: {paths.shown(folder / 'report.html')}")
 
 
 def seal(name: str, target: Path | None) -> Path:

@@ -185,6 +185,7 @@ class Study(Settings):
     )
     size: Annotated[list[Side], BeforeValidator(_sides), Field(min_length=2, max_length=2)] | None = None
     split: SeedNumber | Literal["per-seed"] = PUBLISHED_SPLIT
+    task_images: int | None = Field(None, ge=20)
     network: NetworkSettings = NetworkSettings()
     server: Model | None = None
     server_size: Side = 168
@@ -352,11 +353,14 @@ class Study(Settings):
     def caveat(self) -> str:
         """What must be said beside every result of a study on less than the published schedule."""
         arms = min((arm.training.epochs for arm in self.arms.values() if arm.training.epochs), default=ARM_EPOCHS)
+        fewer = f"Training uses at most about {self.task_images:,} images." if self.task_images else ""
         if self.network.model or (self.network.epochs >= NETWORK_EPOCHS and arms >= ARM_EPOCHS):
-            return ""
+            return fewer
         counts = {"network": self.network.epochs, "arm": arms}
         ours = " and ".join(f"{count} {kind} epoch{'s' * (count != 1)}" for kind, count in counts.items())
-        return f"Short schedule: {ours}, where the published study has {NETWORK_EPOCHS} and {ARM_EPOCHS}."
+        return (
+            f"Short schedule: {ours}, where the published study has {NETWORK_EPOCHS} and {ARM_EPOCHS}. {fewer}".strip()
+        )
 
     def code_files(self) -> dict[Path, str]:
         """The user's own model, codec and attacker files, each with something that uses it."""
