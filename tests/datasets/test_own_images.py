@@ -100,7 +100,7 @@ def test_a_turned_tiff_is_the_picture_that_it_shows(workshop, mode):
     wide = Image.fromarray(tiny.images()[0][0]).resize((48, 32)).convert(mode)
     wide.save("turned.tif", exif=turn), wide.rotate(-90, expand=True).save("upright.tif")
     pixels, notes = read_files([Path("turned.tif"), Path("upright.tif")], "ab")
-    assert np.array_equal(*pixels) and "cut about 35% of each" in " ".join(notes)
+    assert np.array_equal(*pixels) and "cut a tenth to a half of each" in " ".join(notes)
 
 
 def test_avif_is_read(workshop):

@@ -89,7 +89,9 @@ def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monke
     assert set(first["BOT@64"]["attacks"]) == {f"Decoder-{end}" for end in ("S", "L", "S-2", "S-3", "S-shuffled")}
     assert len(tables.read(sealed, "probes")) == 12
     monkeypatch.syspath_prepend(tiny.ROOT / "paper")
-    assert importlib.import_module("published").unrun(importlib.import_module("records").Record(sealed)) == []
+    published, kept = importlib.import_module("published"), importlib.import_module("records").Record
+    for folder in (sealed, replication):
+        assert published.NOT_RUN not in set(published.beside(folder.name, kept(folder))["ours"])
     pooled = tables.read(replication, "comparisons").query("attacker == 'Decoder-S pooled'")
     assert len(pooled["seeds"].iloc[0].split()) == 4
 
