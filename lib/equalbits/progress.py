@@ -29,7 +29,7 @@ def status(log: Path, work: dict[tuple[int, str], float], seconds: float) -> str
         with contextlib.suppress(ValueError):  # a line still being written
             seed, shares = json.loads(line)
             done |= {(seed, name): share for name, share in shares.items()}
-            latest = f"seed {seed}: {next(iter(shares))[:30]}"
+            latest = f"seed {seed}: " * any(seed == planned for planned, _ in work) + next(iter(shares))[:30]
     share = sum(done[unit] * work[unit] for unit in work) / sum(work.values()) if work else 1
     left = f", about {max(1, round(seconds * (1 - share) / share / 60))} min left" if 0.005 < share < 1 else ""
     return f"{share:4.0%} trained after {seconds // 60:.0f}:{int(seconds % 60):02}{left} ({latest})"

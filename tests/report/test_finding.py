@@ -44,6 +44,11 @@ def test_certainty_follows_the_interval(d, expected):
     assert finding.LEAKAGE.sure("A", d) == expected
 
 
+def test_a_lead_in_accuracy_that_is_not_clear_is_called_so():
+    assert "probably more accurate, but the gap could be 0.8 points" in finding.ACCURACY.sure("A", gap(3.1, 3.9))
+    assert "loses less than a point" in finding.ACCURACY.sure("A", gap(0.2, 0.5))
+
+
 def measured(differences, kind):
     return Difference(differences.mean(), *intervals.interval(differences[None], kind)[0], tuple(differences.mean(1)))
 
@@ -76,6 +81,11 @@ def test_a_records_finding_gives_sizes_in_words_and_an_open_one_its_remedy():
     ]
     assert not found_in("sealed-primary").remedies and "Accuracy is open" in found_in("flowers").next_steps()[0]
     assert "is as accurate as sending" in found_in("speakers").sizes[0]
+
+
+def test_the_finding_says_when_another_arm_beats_the_first():
+    assert found_in("sealed-primary").extremes[1].endswith("TOPK@64 is beaten by LAB.")
+    assert len(found_in("flowers").extremes) == 1
 
 
 def test_a_void_study_names_no_winner():

@@ -65,9 +65,8 @@ def network(reference: str, layer: str | None, classes: int, size: Size) -> Spli
                 for name, cut in cuts.items()
             )
             head = f"  {'cut':20} {'shape':>13} {'float32 bits':>14} {'arithmetic':>11}"
-            raise Refusal(
-                "\n".join([f"network.cut: the model cannot be cut after {layer!r}. Choose from:", head, *rows])
-            )
+            fault = "name a layer" if layer.isdigit() else f"the model cannot be cut after {layer!r}"
+            raise Refusal("\n".join([f"network.cut: {fault}. Choose from:", head, *rows]))
         if not isinstance(features, torch.Tensor) or features.ndim not in (2, 4):
             raise ValueError("it must return logits, a vector of features or a map for each image")
         front, back = (nn.Identity(), traced) if layer is None else cutting.halves(traced, cuts[layer].node)

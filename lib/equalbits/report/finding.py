@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from equalbits import rules
+from equalbits import paths, rules
 from equalbits.analysis import tables, verdict
 from equalbits.report import words
 from equalbits.rules import Difference
@@ -44,7 +44,7 @@ class Axis:
             said = f"{first} {self.stated(d.mean, 'clearly')}, by {near.split()[0]} to {far}"
             small = self.read(d) == "L=" or (self.read(d) == "A+" and d.mean < rules.ACCURACY_MARGIN)
             return f"{said}, which is under the {self.margin} that counts." if small else f"{said}."
-        if not self.is_open(d):
+        if not self.is_open(d) and not (self.read(d) == "A+" and d.mean >= rules.ACCURACY_MARGIN):
             return self.level.format(first)
         behind = self.size.format(-d.low if d.mean >= 0 else d.high)
         adverb = "probably" if min(-d.low, d.high) < (d.high - d.low) / 3 else "perhaps"
@@ -172,7 +172,10 @@ class Finding:
         bests = [best(rows["accuracy"], "{:.1%}", "accuracy", max)]
         bests += [best(leaks, "{:z.2f} dB", "leakage")] if len(leaks) else []
         bests += [best(rows.get("mean_bits", rows["bits"]), "{:,.0f} bits", "length")]
-        return [f"The best of all {len(rows)} messages, going by means alone: {'; '.join(bests)}."]
+        said = [f"The best of all {len(rows)} messages, going by means alone: {'; '.join(bests)}."]
+        if better := tables.beaten_by(self.summary)[self.summary["arm"] == self.first].item():
+            said.append(f"If log loss and secrets do not matter, {self.first} is beaten by {better}.")
+        return said
 
     @property
     def certainty(self) -> list[str]:
@@ -194,14 +197,14 @@ class Finding:
         said = [axis.remedy(self.found[axis.key], self.over_images[axis.key]) for axis in unsure]
         return said + ["Add an attacker that knows this format; docs/own-work.md shows how."] * self.blind
 
-    def next_steps(self, folder: str = "RUN") -> list[str]:
+    def next_steps(self, folder: str = "THIS_FOLDER") -> list[str]:
         if remedies := self.remedies:
             return remedies
         if self.study["data"] in NAMED:
             return ['Ask the same question of your own photos and model: see "Your own photos" in the README.']
         return [
             "Choose a message from the table, and export it for your device and server:",
-            f"`equalbits export {folder} MESSAGE --to DIR`",
+            f"`{'' if paths.INSTALLED else './run '}equalbits export {folder} MESSAGE --to DIR`",
         ]
 
     def secrets(self, told: pd.DataFrame, most: int = 3) -> list[str]:

@@ -91,7 +91,7 @@ def conclude(run: Run) -> None:
     print(*facts[0]["data"]["notes"], *skipped, *checks.commonest(facts), sep="\n", end="\n\n")
     print(show.plain(words.arms(summary, study)), textwrap.fill(f"{words.LEAKAGE} {words.LOG_LOSS}", WIDTH), sep="\n\n")
     sections = {
-        "Finding": [*found.secrets(told), found.headline, *found.sizes],
+        "Finding": [*found.secrets(told), found.headline, *found.sizes, *found.extremes],
         "How sure": [*checks.warnings(facts, checked, found.failed), *found.certainty, *_beside_record(run)],
         "What next": found.next_steps(shlex.quote(paths.shown(folder))),
     }
