@@ -3,40 +3,39 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch=2.13 # the build is left open, so a machine with a GPU gets CUDA
-  - torchvision=0.28
-  - timm=1.0
-  - psutil=7
-  - numpy=2.5
-  - numba=0.68
-  - scipy=1.18
-  - pandas=3.0
-  - pillow=12.3
-  - matplotlib-base=3.11
-  - seaborn-base=0.13
-  - jinja2=3.1
-  - nbconvert-core=7 # the paper links to the records' notebooks as pages
-  - pydantic=2.14
-  - pyyaml=6.0
-  - safetensors=0.8
-  - filelock=4.2
-  - papermill=2.7
-  - jupytext=1.19
-  - ipykernel=7.4
-  - jupyterlab=4.6
+  - python=3.14 # as in .python-version; ONNX Runtime has no build for 3.15
   - quarto=1.9
   - nodejs=26 # npm is the second source of CIFAR-10
-  - pytest=9.1
-  - pytest-xdist=3.8
-  - scikit-image=0.26
-  - ruff=0.16
-  - mypy=1.20
   - pip=26
   - pip:
-      - onnx==1.22.* # conda-forge's build needs another protobuf than its PyTorch does
-      - onnxruntime==1.30.*
+      - torch==2.16.* # on Linux this brings CUDA with it
+      - torchvision==0.29.*
+      - timm==1.1.*
+      - psutil==7.*
+      - numpy==2.5.* # Numba takes no later one
+      - numba==0.68.*
+      - scipy==1.18.*
+      - pandas==3.1.*
+      - pillow==13.1.*
+      - matplotlib==3.11.*
+      - seaborn==0.13.*
+      - jinja2==3.1.*
+      - nbconvert==7.* # the paper links to the records' notebooks as pages
+      - pydantic==2.14.*
+      - pyyaml==6.0.*
+      - safetensors==0.8.*
+      - filelock==4.7.*
+      - papermill==2.7.*
+      - jupytext==1.19.*
+      - ipykernel==7.4.*
+      - jupyterlab==4.7.*
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
       - onnxscript==0.7.*
-      - pillow-avif-plugin==1.6.0 # this Pillow has no AVIF of its own
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.8.0
+      - pytest==9.2.*
+      - pytest-xdist==3.9.*
+      - scikit-image==0.26.*
+      - ruff==0.17.*
+      - mypy==2.5.*

@@ -10,7 +10,6 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
-import pillow_avif  # noqa: F401
 from PIL import Image, ImageOps
 
 from equalbits import memory

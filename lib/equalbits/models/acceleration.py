@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from equalbits.models.layers import UpConv, WeightedNorm, gain_and_shift
-from equalbits.train.device import Module
 
 FEWEST = 8  # images; fewer do not repay the transform of a convolution's filters
 
@@ -68,7 +67,7 @@ def _fused(kind: type[nn.Sequential]) -> type[nn.Sequential]:
     return Fused if kind is nn.Sequential else type(kind.__name__, (kind, Fused), {})
 
 
-def accelerate(model: Module) -> Module:
+def accelerate[Module: nn.Module](model: Module) -> Module:
     """Fuse each `nn.Sequential` of 3×3 convolutions, in place. It can then be neither traced nor differentiated twice.
 
     Without Numba, this does nothing.
@@ -79,7 +78,7 @@ def accelerate(model: Module) -> Module:
     return model
 
 
-def stock(model: Module) -> Module:
+def stock[Module: nn.Module](model: Module) -> Module:
     """A copy of a model with PyTorch's own layers again."""
     for part in (model := copy.deepcopy(model)).modules():
         if isinstance(part, Fused):

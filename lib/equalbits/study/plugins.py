@@ -13,14 +13,13 @@ import typing
 from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from equalbits.files import Refusal, code_digest, digest
 from equalbits.paths import PACKAGE
 
-Base = TypeVar("Base")
 INSTALLED = [Path(folder).resolve() for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), str(PACKAGE))]
 INSTALLED.append(Path(site.getusersitepackages()).resolve())
 
@@ -155,7 +154,9 @@ def blamed(subject: str, code: OwnCode | None = None) -> Iterator[None]:
         raise Refusal(f"{subject}: {kind}{str(error).rstrip('.')}{where}.") from error
 
 
-def resolve(reference: str, base: type[Base], built_in: Mapping[str, type[Base]]) -> tuple[type[Base], OwnCode | None]:
+def resolve[Base](
+    reference: str, base: type[Base], built_in: Mapping[str, type[Base]]
+) -> tuple[type[Base], OwnCode | None]:
     """The class for a built-in name or for `file.py:Class`, and in that case the user's code."""
     file, _, name = reference.rpartition(":")
     if not file:

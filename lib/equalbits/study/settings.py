@@ -228,7 +228,8 @@ class Study(Settings):
         for key in ("arms", "attackers"):
             if isinstance(study.get(key), list | str) and all(isinstance(name, str) for name in study[key]):
                 study[key] = {name: {} for name in _distinct(_listed(study[key]))}
-        arms, attackers = (study[key] if isinstance(study.get(key), dict) else {} for key in ("arms", "attackers"))
+        arms: dict = study["arms"] if isinstance(study.get("arms"), dict) else {}
+        attackers: dict = study["attackers"] if isinstance(study.get("attackers"), dict) else {}
         for name, arm in arms.items():
             if isinstance(arm, dict):
                 arm.setdefault("codec", re.split("[@-]", name)[0])

@@ -7,16 +7,13 @@ import math
 import os
 import platform
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from equalbits.files import Refusal
-
-Module = TypeVar("Module", bound=torch.nn.Module)
-
 
 VARIABLE = "EQUALBITS_DEVICE"
 LARGE = 2**14  # values in a row; the maps that larger images give would fill the memory
@@ -34,7 +31,7 @@ def chosen() -> torch.device:
     if not wanted and torch.cuda.is_available():
         return torch.device("cuda")
     if not wanted and any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")):
-        cure = f"Build the environment with `{VARIABLE}=cuda ./run true`, or set {VARIABLE}=cpu"
+        cure = f"Install a CUDA build of PyTorch that suits its driver, or set {VARIABLE}=cpu"
         raise Refusal(f"This job holds a GPU that its PyTorch cannot use. {cure}.")
     # Before 2.14, MPS gets the backward pass of BatchNorm wrong on channels-last tensors.
     mps = torch.backends.mps.is_available() and torch.__version__ >= (2, 14)  # type: ignore[operator]
@@ -148,7 +145,7 @@ def describe(stock: bool = False) -> str:
     return f"{name}{details if device().type == 'cpu' else ''}, {precision}"
 
 
-def place(module: Module) -> Module:
+def place[Module: torch.nn.Module](module: Module) -> Module:
     """Move a module to the device, with its convolutions channels-last."""
     for layer in module.to(device()).modules():
         if isinstance(layer, torch.nn.Conv2d):
