@@ -216,7 +216,8 @@ def test_a_fault_ends_in_its_cause_and_the_notebook_to_open(finished, while_trai
 def test_a_kernel_shuts_down_in_full_and_in_silence(finished, while_training):
     while_training(
         "import atexit, os; atexit.register(open, '../closed', 'w'); atexit.register(os.write, 2, b'Traceback'); "
-        "import sys; print('mind this', file=sys.stderr); raise ValueError('enough')"
+        "import multiprocessing, sys; self.lock = multiprocessing.Lock(); "
+        "print('mind this', file=sys.stderr); raise ValueError('enough')"
     )
     said = equalbits_run(finished.parent).stderr
     assert "mind this" in said and "enough" in said and "Traceback" not in said and Path("closed").exists()

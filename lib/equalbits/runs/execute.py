@@ -20,6 +20,12 @@ from equalbits import files, paths, progress
 from equalbits.files import Refusal
 from equalbits.runs import sources, steps
 
+KERNEL_OPTIONS = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=CRITICAL"]
+if sys.platform == "linux":
+    # Under the default start method, any lock starts a tracker process. The kernel waits for that one to end, and is
+    # killed meanwhile, with its exit handlers not run.
+    KERNEL_OPTIONS.append("--IPKernelApp.code_to_run=__import__('multiprocessing').set_start_method('fork')")
+
 
 def _save(notebook: Any, target: Path) -> None:
     """Write an executed notebook with nothing in it of this machine. Warnings go to the terminal instead."""
@@ -63,7 +69,7 @@ def execute(step: str, digest: str, scratch: Path) -> None:
             progress_bar=False,
             start_timeout=300,
             kernel_manager_class=Kernel,
-            extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=CRITICAL"],
+            extra_arguments=KERNEL_OPTIONS,
         )
     except papermill.PapermillExecutionError as error:
         cause = f"{error.ename}: {error.evalue}".removeprefix("Refusal: ").rstrip(".")
