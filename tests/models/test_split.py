@@ -104,6 +104,7 @@ def test_a_users_codec_gets_layers_that_trace_export_and_differentiate_twice():
         torch.testing.assert_close(copy(x), ours.tail(x), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_study_runs_without_numba(workshop):
     script = (
         "import sys; sys.modules['numba'] = None; import tiny, pathlib\n"

@@ -99,7 +99,7 @@ def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monke
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("flowers", "speakers")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("quick", "matched", "end-to-end")))
         for name in STUDIES
         if name not in ("sealed", "replication")
     ],

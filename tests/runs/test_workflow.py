@@ -157,6 +157,7 @@ def as_a_terminal_would():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 def test_a_killed_and_an_interrupted_run_resume_to_the_numbers_of_an_unbroken_one(finished, tmp_path, capsys):
     folder = tmp_path / "again"
     write_study(folder)
