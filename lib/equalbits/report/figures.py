@@ -118,7 +118,8 @@ def message_bits(messages: dict[str, tuple[np.ndarray, list[int]]], most: int = 
         ink = (0.12 + 0.88 * bits[:most]) * (1 - 0.3 * np.repeat(np.arange(len(widths)) % 2, widths)[:most])
         cells[row, : len(ink)] -= ink[:, None] * (1 - np.array(to_rgb(_colour(name))))
     axes.pcolormesh(cells, edgecolors="white", lw=0.6)
-    axes.set_yticks(np.arange(len(messages)) + 0.5, [f"{name} ({len(m[0]):,})" for name, m in messages.items()])
+    names = [f"{labels.shortened(name)} ({len(bits):,})" for name, (bits, _) in messages.items()]
+    axes.set_yticks(np.arange(len(messages)) + 0.5, names)
     axes.set(xlabel=f"bit (the first {most} at most); filled cells are ones", ylim=(len(messages), 0), frame_on=False)
     return figure
 
@@ -130,7 +131,8 @@ def calibration(answers: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     axes.axline((0.5, 0.5), slope=1, color=GREY, lw=0.6, ls=":")
     for name, (confidence, correct) in answers.items():
         bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(pd.Series(confidence).rank(pct=True) // 0.1001)
-        sns.lineplot(bins.mean(), x="x", y="y", label=name, color=_colour(name), marker="o", ms=3.5, lw=1, ax=axes)
+        style: dict[str, Any] = {"label": labels.shortened(name), "color": _colour(name)}
+        sns.lineplot(bins.mean(), x="x", y="y", marker="o", ms=3.5, lw=1, ax=axes, **style)
     return figure
 
 
