@@ -118,7 +118,7 @@ def message_bits(messages: dict[str, tuple[np.ndarray, list[int]]], most: int = 
         ink = (0.12 + 0.88 * bits[:most]) * (1 - 0.3 * np.repeat(np.arange(len(widths)) % 2, widths)[:most])
         cells[row, : len(ink)] -= ink[:, None] * (1 - np.array(to_rgb(_colour(name))))
     axes.pcolormesh(cells, edgecolors="white", lw=0.6)
-    names = [f"{labels.shortened(name)} ({len(bits):,})" for name, (bits, _) in messages.items()]
+    names = [f"{labels.shortened(name, 24)} ({len(bits):,})" for name, (bits, _) in messages.items()]
     axes.set_yticks(np.arange(len(messages)) + 0.5, names)
     axes.set(xlabel=f"bit (the first {most} at most); filled cells are ones", ylim=(len(messages), 0), frame_on=False)
     return figure
