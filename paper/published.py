@@ -75,10 +75,14 @@ def _headlines(ours: Record) -> dict[str, Any]:
     }
 
 
+def band(bits: float) -> float:
+    """The preregistered distance from a published PSNR, in dB."""
+    return 0.15 if bits <= 64 else 0.30
+
+
 def agrees(theirs: dict[str, Any], ours: Any) -> bool:
-    """The preregistered bands: a point of accuracy, and 0.15 dB, or 0.30 dB above 64 bits."""
-    band = 0.15 if theirs["bits"] <= 64 else 0.30
-    close = theirs["psnr"] is None or abs(ours["psnr"] - theirs["psnr"]) <= band
+    """Whether an arm is within a point of the published accuracy, and within the band of its PSNR."""
+    close = theirs["psnr"] is None or abs(ours["psnr"] - theirs["psnr"]) <= band(theirs["bits"])
     return bool(close and abs(ours["accuracy"] - theirs["accuracy"]) <= 0.01)
 
 

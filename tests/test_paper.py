@@ -80,6 +80,31 @@ def test_the_paper_marks_what_the_primary_rows_leave_out(records):
     assert set(published.beside("replication", None)["ours"]) == {"not run"}
 
 
+@pytest.mark.parametrize(
+    ("arm", "measure", "shift", "outcome", "expected"),
+    [
+        ("LAB", "psnr", 0.14, "R1", "yes yes yes yes"),
+        ("RAW@256", "accuracy", 0.09, "R1", "no yes yes yes"),
+        ("BOT@1024", "accuracy", 0.011, "R1", "no no yes yes"),
+        ("BOT@1024", "accuracy", -0.011, "R1", "yes no yes yes"),
+        ("BOT@1024", "psnr", 0.29, "R2", "yes yes yes no"),
+        ("BOT@1024", "psnr", -0.31, "R1", "yes no yes yes"),
+        ("LAB", "psnr", 0.16, "R1", "yes yes no yes"),
+        ("LAB", "nll", -0.03, "void", "yes yes no no"),
+    ],
+)
+def test_a_published_claim_falls_outside_its_band(records, arm, measure, shift, outcome, expected):
+    claims = importlib.import_module("claims")
+    arms = claims.THEIRS.copy()
+    arms.loc[arm, measure] += shift
+    assert " ".join(claims.read(arms, {"outcome": outcome, "d_leak": 0.6})["holds"]) == expected
+
+
+def test_a_claim_without_its_record_is_marked_and_not_judged(records):
+    rows = importlib.import_module("claims").read(records.load()["sealed-primary"].arms, None)
+    assert list(rows["ours"] == "not run") == list(rows["holds"] == "") == [True, True, False, True]
+
+
 def test_a_planned_study_is_listed_as_not_run_until_it_is_reported(records, workshop, capsys):
     planned, ours = importlib.import_module("planned"), records.Record(tiny.ROOT / "outputs/sealed-primary")
     planned.list_unrun({"cut1": ours})
