@@ -50,11 +50,24 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
+def _outline(node: Any) -> Any:
+    """A syntax tree as plain values. `ast.dump` and `ast.unparse` spell one tree differently in each Python."""
+    if isinstance(node, list):
+        return [_outline(item) for item in node]
+    if isinstance(node, ast.AST):
+        # A field that a later Python adds is empty in older code.
+        used = {key: _outline(part) for key, part in ast.iter_fields(node) if part or key == "value"}
+        return type(node).__name__, used
+    return ascii(node)
+
+
 @functools.cache
 def code_digest(source: str | bytes) -> str:
-    """A digest of code without its comments and docstrings."""
+    """A digest of code without its comments and docstrings, which does not depend on the version of Python."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body = node.body[1:] or [ast.Pass()]
-    return digest(ast.unparse(tree))
+        elif isinstance(node, ast.JoinedStr):  # early releases of 3.12 pad a format with empty strings
+            node.values = [part for part in node.values if not isinstance(part, ast.Constant) or part.value]
+    return digest(_outline(tree))

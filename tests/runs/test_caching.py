@@ -85,6 +85,13 @@ def test_editing_a_codec_retrains_what_depends_on_it_and_editing_a_comment_nothi
     assert would_train(capsys) == SIGNS
 
 
+def test_code_has_the_same_digest_in_every_python_and_each_value_counts():
+    # Python 3.12.3, 3.12.15, 3.14 and 3.15 all give this, though they parse or print these lines differently.
+    assert files.code_digest("""import os\nprint(f"{os.environ['A']:>{2}}")""").startswith("af581b86867f")
+    values = ["0", "0.0", "False", "None", "''", "b''", "'0'", "[]", "()", "f'{a}'", "f'{a!r}'", "f'{a:0}'", "f'{a} '"]
+    assert len({files.code_digest(f"x = {value}") for value in values}) == len(values)
+
+
 def test_editing_a_file_that_a_codec_imports_retrains_it(done, capsys):
     Path("beside.py").write_text("GAIN = 1\n")
     edit("signs.py", "from torch import nn", "import beside\nfrom torch import nn")
