@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import snakemake.shell  # noqa: F401  It keeps the stdout of its first import, and that of `capsys` has no file behind it.
 
 # Test workers already fill the cores.
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
