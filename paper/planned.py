@@ -1,4 +1,4 @@
-"""The preregistered studies that the paper's prose does not rest on. Each is listed as not run, or else reported."""
+"""Preregistered studies that take many hours. Each is listed as not run, or else reported in full."""
 
 from records import Record, table
 
