@@ -26,6 +26,7 @@ arms: [CASCADE@800, WEBP@800, JPEG@400, PIXELS@300, LOCAL]
 """
 
 
+@pytest.mark.slow
 def test_pictures_are_counted_by_their_mean_bits_and_leak_at_least_what_they_show(workshop):
     Path("mine.yml").write_text(STUDY)
     run = tiny.run_here("mine.yml")

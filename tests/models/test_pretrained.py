@@ -60,6 +60,7 @@ def test_a_wrong_layer_is_refused_with_each_cut_its_shape_its_bits_and_its_share
             pretrained.network(RESNET, wrong, 5, (64, 64))
 
 
+@pytest.mark.slow
 def test_a_study_runs_on_a_pretrained_model_that_stays_frozen(workshop, monkeypatch):
     Path("mine.yml").write_text(f"{STUDY}network: {{model: {RESNET}, cut: layer2}}\narms: [BOT@256, LAB]")
     monkeypatch.setattr("equalbits.attackers.attack.MIN_STEPS", 1)

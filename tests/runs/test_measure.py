@@ -139,6 +139,7 @@ def test_numbers_maps_and_byte_strings_are_attacked_as_what_they_are(form, monke
     assert result["mean_bits"] == {"floats": 27 * 64, "bytes": 224, "npz with lengths": 224}.get(form, 72 * 40 * 8)
 
 
+@pytest.mark.slow
 def test_files_of_any_length_are_opened_at_the_images_own_size():
     images = tiny.images(1, 100)[0].repeat(2, 1)
     result = equalbits.measure(images, [saved(image, "PNG") for image in images])
@@ -160,6 +161,7 @@ def test_ones_own_reconstructions_compete_and_cannot_pass_the_ceiling(leaky):
     assert not cheat["valid"] and "reconstructions beat the ceiling" in cheat["notes"][0]
 
 
+@pytest.mark.slow
 def test_secrets_are_read_beside_the_label_alone(leaky):
     images, bits, labels = leaky
     who = np.array(["Ann", "Bo", None], object)[np.where(np.arange(150) % 10, bits[:, 1], 2)]

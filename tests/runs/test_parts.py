@@ -10,6 +10,8 @@ from equalbits import cli, files
 from equalbits.analysis import tables
 from equalbits.runs import record, steps
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 seeds: [5, 0]
 data: images.npz

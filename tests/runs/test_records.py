@@ -75,6 +75,7 @@ def sealed_apart(name):
     return workflow.seal(name, None)
 
 
+@pytest.mark.slow
 def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monkeypatch):
     with pytest.raises(Refusal, match="Run and seal that study first"):
         sealed_tiny("replication", 2)
@@ -99,7 +100,7 @@ def test_the_published_studies_run_in_full_and_pass_their_audits(workshop, monke
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("quick", "matched", "end-to-end")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("quick", "end-to-end")))
         for name in STUDIES
         if name not in ("sealed", "replication")
     ],

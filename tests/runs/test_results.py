@@ -37,6 +37,7 @@ def test_a_folder_without_results_is_refused(tmp_path):
         equalbits.results(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_that_the_last_release_finished_can_be_sealed_and_reviewed(workshop):
     members = ["lib", "notebooks", "params", "docs/own-work.md", "tests/tiny.py"]
     archive = subprocess.run(["git", "-C", tiny.ROOT, "archive", RELEASE, *members], capture_output=True)

@@ -143,6 +143,7 @@ def papermill(name, *parameters):
     return subprocess.run([sys.executable, "-m", "papermill", notebook, "out.ipynb", *parameters], capture_output=True)
 
 
+@pytest.mark.slow
 def test_plain_papermill_reruns_a_notebook_and_refuses_a_misspelt_parameter(finished):
     assert cli.main(["seal", FOLDER, "--to", "kept"]) == 0
     assert papermill(paths.VERDICT, "-p", "study", "kept", "-p", "out", "review").returncode == 0
@@ -204,6 +205,7 @@ def while_training(finished, monkeypatch):
     ],
     ids=["NaN loss", "dead kernel", "full disk"],
 )
+@pytest.mark.slow
 def test_a_fault_ends_in_its_cause_and_the_notebook_to_open(finished, while_training, fault, cause):
     if "/dev/full" in fault and not Path("/dev/full").exists():
         pytest.skip("this system has no /dev/full")
@@ -214,6 +216,7 @@ def test_a_fault_ends_in_its_cause_and_the_notebook_to_open(finished, while_trai
     assert cli.main(["seal", FOLDER, "--to", "kept"]) == 1
 
 
+@pytest.mark.slow
 def test_a_kernel_shuts_down_in_full_and_in_silence(finished, while_training):
     while_training(
         "import atexit, os; atexit.register(open, '../closed', 'w'); atexit.register(os.write, 2, b'Traceback'); "

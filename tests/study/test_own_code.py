@@ -131,6 +131,7 @@ def test_a_helper_that_cannot_be_watched_is_refused(workshop):
         Cache(study("A: {codec: codec.py:Counted}, LAB: "), guess=True).plan.bits("A")
 
 
+@pytest.mark.slow
 def test_subclasses_train_apart_and_random_bits_link_nothing_and_files_are_opened(workshop):
     write(**{"mine.py": OTHERS})
     arms = [f"D{share}@16: {{codec: mine.py:Dropped, options: {{share: 0.{share}}}}}" for share in (0, 9)]
