@@ -28,8 +28,10 @@ def report(ours: Record) -> None:
     print(f"\n## The record `{name}`\n")
     print(found.headline, *found.sizes, *found.certainty, f"@fig-{name} and @tbl-{name} give every arm.\n")
     print(
-        f"![Accuracy against leakage. From [this notebook](records/{name}/06_verdict.html).]"
+        f"![Accuracy against leakage in `{name}`. From [this notebook](records/{name}/06_verdict.html).]"
         f'(_figures/{name}-tradeoff.svg){{#fig-{name} width=75% fig-alt="A point for each arm of the table below."}}\n'
     )
     table(ours.arms_table())
-    print(f"\n: Means over the seeds. From [this notebook](records/{name}/05_stats.html). {{#tbl-{name}}}\n")
+    print(
+        f"\n: Means over the seeds of `{name}`. From [this notebook](records/{name}/05_stats.html). {{#tbl-{name}}}\n"
+    )
