@@ -57,7 +57,7 @@ def test_the_readmes_sentences_are_the_records(records):
     assert f"{verdict['d_accuracy']:.1f} points more accurate and {verdict['d_leak']:.2f} dB less leaky" in README
     joint, pair = kept["end-to-end"], ("TOPK@64", "BOT@64")
     leak = joint.difference(pair, "leak", "Decoder-S")["mean"]  # the attacker of the figures before it
-    assert f"shrink to {joint.lead(*pair, 'accuracy')} and {leak:.2f} dB." in README
+    assert f"the gaps are {joint.lead(*pair, 'accuracy')} and {leak:.2f} dB." in README
     assert f"within {kept['flowers'].lead('JPEG@8192', 'CASCADE@8192', 'accuracy')} of always" in README
 
 
